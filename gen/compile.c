@@ -3,6 +3,7 @@
 #include "compile.h"
 
 #include "files.h"
+#include "pack_writer.h"
 #include "toolchain.h"
 #include "worker.h"
 
@@ -73,19 +74,6 @@ static void describe_code(const sc_source *source, const sc_target *target, sc_b
     sc_strings_free(&flags);
 }
 
-static void describe_launch(const sc_launch *launch, sc_buffer *text) {
-    sc_buffer_printf(text, "launch %" PRIu32 " %" PRIu32 " %" PRIu32 " %d\n", launch->threads,
-                     launch->shared_bytes, launch->cluster, launch->waits);
-    for (const sc_axis *axis = launch->grid; axis < launch->grid + 3; axis++)
-        sc_buffer_printf(text, "axis %s %" PRIu32 " %" PRIu32 "\n", sc_slot_name(axis->slot), axis->per,
-                         axis->most);
-    for (uint32_t i = 0; i < launch->argument_count; i++)
-        sc_buffer_printf(text, "argument %s\n", sc_slot_name(launch->arguments[i]));
-    for (const sc_guard *guard = launch->guards; guard < launch->guards + launch->guard_count; guard++)
-        sc_buffer_printf(text, "guard %s %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", sc_slot_name(guard->slot),
-                         guard->least, guard->most, guard->multiple);
-}
-
 static sc_hash hash_and_free(sc_buffer *text) {
     const sc_hash hash = sc_hash_bytes(text->data, text->size);
     sc_buffer_free(text);
@@ -94,7 +82,7 @@ static sc_hash hash_and_free(sc_buffer *text) {
 
 sc_hash sc_source_hash(const sc_source *source, const sc_target *target) {
     sc_buffer text = {0};
-    describe_launch(&source->launch, &text);
+    sc_pack_put_launch(&text, &source->launch);
     describe_code(source, target, &text);
     return hash_and_free(&text);
 }

@@ -139,9 +139,9 @@ void sc_read_format(lua_State *lua, sc_format *format) {
         luaL_error(lua, "the format %s has a size of 0", format->name);
 }
 
-static sc_slot read_slot(lua_State *lua) {
+static sc_slot read_slot(lua_State *lua, const char *field) {
     char name[SC_WORD_BYTES];
-    sc_read_text(lua, "name", name, sizeof name);
+    sc_read_text(lua, field, name, sizeof name);
     sc_slot slot = SC_SLOT_ONE;
     if (!sc_slot_find(name, &slot))
         luaL_error(lua, "'%s' is not a value that the runtime passes to kernels", name);
@@ -159,7 +159,7 @@ static uint32_t push_list(lua_State *lua, const char *field, uint32_t most) {
 static uint32_t read_guards(lua_State *lua, sc_guard *guards) {
     const uint32_t count = push_list(lua, "guards", SC_MAX_GUARDS);
     for (size_t i = 0; i < count && sc_push_element(lua, i); i++, lua_pop(lua, 1)) {
-        guards[i].slot = read_slot(lua);
+        guards[i].slot = read_slot(lua, "name");
         guards[i].least = read_integer(lua, "least", LUA_MAXINTEGER);
         guards[i].most = read_integer(lua, "most", LUA_MAXINTEGER);
         guards[i].multiple = read_integer(lua, "multiple", LUA_MAXINTEGER);
@@ -170,6 +170,21 @@ static uint32_t read_guards(lua_State *lua, sc_guard *guards) {
     return count;
 }
 
+static sc_axis read_axis(lua_State *lua) {
+    return (sc_axis){read_slot(lua, "name"), read_u32(lua, "per"), read_u32(lua, "most")};
+}
+
+static void read_map(lua_State *lua, sc_map *map) {
+    map->address = read_slot(lua, "address");
+    map->element_bytes = read_u32(lua, "element_bytes");
+    map->swizzle_bytes = read_u32(lua, "swizzle_bytes");
+    map->rank = push_list(lua, "dimensions", SC_MAX_MAP_RANK);
+    for (size_t i = 0; i < SC_MAX_MAP_RANK && sc_push_element(lua, i); i++, lua_pop(lua, 1))
+        map->dimensions[i] = (sc_dimension){read_axis(lua), read_slot(lua, "stride"), read_u32(lua, "times"),
+                                            read_u32(lua, "box")};
+    lua_pop(lua, 1);
+}
+
 static void read_launch(lua_State *lua, sc_launch *launch) {
     launch->threads = read_u32(lua, "threads");
     launch->shared_bytes = read_u32(lua, "shared_bytes");
@@ -178,13 +193,17 @@ static void read_launch(lua_State *lua, sc_launch *launch) {
     const uint32_t axes = push_list(lua, "grid", SC_COUNT(launch->grid));
     for (size_t i = 0; i < axes && sc_push_element(lua, i); i++, lua_pop(lua, 1))
         /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): push_list does not return a greater count */
-        launch->grid[i] = (sc_axis){read_slot(lua), read_u32(lua, "per"), read_u32(lua, "most")};
+        launch->grid[i] = read_axis(lua);
     lua_pop(lua, 1);
     launch->argument_count = push_list(lua, "arguments", SC_MAX_ARGUMENTS);
     for (size_t i = 0; i < launch->argument_count && sc_push_element(lua, i); i++, lua_pop(lua, 1))
-        launch->arguments[i] = read_slot(lua);
+        launch->arguments[i] = read_slot(lua, "name");
     lua_pop(lua, 1);
     launch->guard_count = read_guards(lua, launch->guards);
+    launch->map_count = push_list(lua, "maps", SC_MAX_MAPS);
+    for (size_t i = 0; i < SC_MAX_MAPS && sc_push_element(lua, i); i++, lua_pop(lua, 1))
+        read_map(lua, &launch->maps[i]);
+    lua_pop(lua, 1);
     if (!sc_launch_is_sound(launch))
         luaL_error(lua, "the launch description is beyond the runtime's limits, or divides by 0");
 }

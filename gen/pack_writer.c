@@ -33,16 +33,32 @@ static void put_binary(sc_buffer *out, const sc_buffer *binary) {
     sc_buffer_append(out, binary->data, binary->size + 1);
 }
 
-static void put_launch(sc_buffer *out, const sc_launch *launch) {
+static void put_axis(sc_buffer *out, const sc_axis *axis) {
+    put_string(out, sc_slot_name(axis->slot));
+    put_u32(out, axis->per);
+    put_u32(out, axis->most);
+}
+
+static void put_map(sc_buffer *out, const sc_map *map) {
+    put_string(out, sc_slot_name(map->address));
+    put_u32(out, map->element_bytes);
+    put_u32(out, map->swizzle_bytes);
+    put_u32(out, map->rank);
+    for (uint32_t i = 0; i < map->rank; i++) {
+        put_axis(out, &map->dimensions[i].extent);
+        put_string(out, sc_slot_name(map->dimensions[i].stride));
+        put_u32(out, map->dimensions[i].times);
+        put_u32(out, map->dimensions[i].box);
+    }
+}
+
+void sc_pack_put_launch(sc_buffer *out, const sc_launch *launch) {
     put_u32(out, launch->threads);
     put_u32(out, launch->shared_bytes);
     put_u32(out, launch->cluster);
     put_u32(out, launch->waits);
-    for (int i = 0; i < 3; i++) {
-        put_string(out, sc_slot_name(launch->grid[i].slot));
-        put_u32(out, launch->grid[i].per);
-        put_u32(out, launch->grid[i].most);
-    }
+    for (int i = 0; i < 3; i++)
+        put_axis(out, &launch->grid[i]);
     put_u32(out, launch->argument_count);
     for (uint32_t i = 0; i < launch->argument_count; i++)
         put_string(out, sc_slot_name(launch->arguments[i]));
@@ -53,6 +69,9 @@ static void put_launch(sc_buffer *out, const sc_launch *launch) {
         put_u64(out, launch->guards[i].most);
         put_u64(out, launch->guards[i].multiple);
     }
+    put_u32(out, launch->map_count);
+    for (uint32_t i = 0; i < launch->map_count; i++)
+        put_map(out, &launch->maps[i]);
 }
 
 static uint32_t store_binary(sc_pack_writer *writer, const sc_buffer *binary) {
@@ -78,7 +97,7 @@ void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_bu
     put_u32(out, rule->bandwidth_gbs);
     put_u64(out, rule->nanoseconds);
     put_u32(out, store_binary(writer, binary));
-    put_launch(out, &rule->launch);
+    sc_pack_put_launch(out, &rule->launch);
     writer->rule_count++;
 }
 

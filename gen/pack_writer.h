@@ -18,4 +18,7 @@ void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_bu
 void sc_pack_writer_finish(const sc_pack_writer *writer, const sc_formats *formats, sc_buffer *pack);
 void sc_pack_writer_free(sc_pack_writer *writer);
 
+/* The bytes by which a pack describes a launch. */
+void sc_pack_put_launch(sc_buffer *out, const sc_launch *launch);
+
 #endif

@@ -32,9 +32,10 @@ static bool is_ptx(const char *arch) {
     return strncmp(arch, "compute_", strlen("compute_")) == 0;
 }
 
+/* Every GPU that runs sm_90's code also runs sm_90a's, which adds warpgroup products. */
 static void cuda_flags(const char *arch, sc_strings *flags) {
     sc_strings_add(flags, "-std=c++17");
-    *SC_PUSH(flags) = sc_sprintf("-arch=%s", arch);
+    *SC_PUSH(flags) = sc_sprintf("-arch=%s%s", arch, strcmp(arch, "sm_90") == 0 ? "a" : "");
 }
 
 static const char *const library_names[] = {"libnvrtc.so.13", "libnvrtc.so.12"};

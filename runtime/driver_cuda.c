@@ -194,11 +194,36 @@ static void cuda_unload(const sc_device *device, sc_function *function) {
     WITHIN(device, CALL(cuModuleUnload, function->module));
 }
 
-static shapecut_status cuda_launch(const sc_device *device, const sc_dispatch *dispatch) {
+/* Only fills in the struct, so it is allowed during capture. What lies outside the extents reads as 0. */
+static shapecut_status encode_map(const sc_map *map, const sc_values *values, sc_cu_tensor_map *encoded) {
+    static const unsigned steps[SC_MAX_MAP_RANK] = {1, 1, 1, 1, 1};
+    uint64_t extents[SC_MAX_MAP_RANK], strides[SC_MAX_MAP_RANK];
+    unsigned box[SC_MAX_MAP_RANK];
+    for (uint32_t i = 0; i < map->rank; i++) {
+        const sc_dimension *dimension = &map->dimensions[i];
+        extents[i] = sc_axis_length(&dimension->extent, values);
+        strides[i] = values->slots[dimension->stride] * dimension->times;
+        box[i] = dimension->box;
+    }
+    const void *address = NULL;
+    memcpy((void *)&address, &values->slots[map->address], sizeof address);
+    /* The driver numbers its unsigned types, and its swizzles, in order of size. */
+    const int type = (int)map->element_bytes / 2;
+    const int swizzle = map->swizzle_bytes ? __builtin_ctz(map->swizzle_bytes / 16) : 0;
+    return CALL(cuTensorMapEncodeTiled, encoded, type, map->rank, address, extents, strides + 1, box, steps,
+                0, swizzle, SC_CU_TENSOR_MAP_L2_PROMOTION_256B, 0);
+}
+
+static shapecut_status launch_kernel(const sc_dispatch *dispatch) {
     const sc_launch *launch = dispatch->launch;
-    void *arguments[SC_MAX_ARGUMENTS];
+    void *arguments[SC_MAX_ARGUMENTS + SC_MAX_MAPS];
+    sc_cu_tensor_map maps[SC_MAX_MAPS];
     for (uint32_t i = 0; i < launch->argument_count; i++)
         arguments[i] = (void *)&dispatch->values->slots[launch->arguments[i]];
+    for (uint32_t i = 0; i < launch->map_count; i++) {
+        SC_TRY(encode_map(&launch->maps[i], dispatch->values, &maps[i]));
+        arguments[launch->argument_count + i] = &maps[i];
+    }
     sc_cu_launch_attribute early = {.id = SC_CU_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, .value.flag = 1};
     const sc_cu_launch_config config = {
         .grid = {dispatch->grid[0], dispatch->grid[1], dispatch->grid[2]},
@@ -208,8 +233,12 @@ static shapecut_status cuda_launch(const sc_device *device, const sc_dispatch *d
         .attributes = &early,
         .attribute_count = dispatch->early,
     };
+    return CALL(cuLaunchKernelEx, &config, dispatch->function->function, arguments, NULL);
+}
+
+static shapecut_status cuda_launch(const sc_device *device, const sc_dispatch *dispatch) {
     bool pushed = false;
-    return WITHIN(device, CALL(cuLaunchKernelEx, &config, dispatch->function->function, arguments, NULL));
+    return WITHIN(device, launch_kernel(dispatch));
 }
 
 static shapecut_status cuda_allocate(const sc_device *device, size_t bytes, void **memory) {

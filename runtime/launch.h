@@ -74,6 +74,7 @@ typedef struct {
 } sc_values;
 
 enum { SC_MAX_ARGUMENTS = 32, SC_MAX_GUARDS = 16, SC_MAX_THREADS = 1024, SC_MAX_CLUSTER = 8 };
+enum { SC_MAX_MAPS = 4, SC_MAX_MAP_RANK = 5, SC_MAX_BOX = 256 };
 
 typedef struct {
     sc_slot slot;
@@ -87,13 +88,28 @@ typedef struct {
 } sc_axis;
 
 typedef struct {
+    sc_axis extent;
+    sc_slot stride; /* in bytes, once multiplied by `times`; the first dimension is dense, and ignores both */
+    uint32_t times;
+    uint32_t box; /* the elements that one copy takes */
+} sc_dimension;
+
+/* An operand as the GPU's copy engine sees it. The driver encodes one for each launch. */
+typedef struct {
+    sc_slot address;
+    uint32_t element_bytes, swizzle_bytes, rank;
+    sc_dimension dimensions[SC_MAX_MAP_RANK];
+} sc_map;
+
+typedef struct {
     uint32_t threads, shared_bytes;
     uint32_t cluster; /* blocks in a cluster; multiplies the first axis */
     bool waits;       /* holds a dependent-launch wait, so it may start early */
     sc_axis grid[3];
-    uint32_t argument_count, guard_count;
+    uint32_t argument_count, guard_count, map_count;
     sc_slot arguments[SC_MAX_ARGUMENTS];
     sc_guard guards[SC_MAX_GUARDS];
+    sc_map maps[SC_MAX_MAPS]; /* passed after the arguments */
 } sc_launch;
 
 const char *sc_slot_name(sc_slot slot);
@@ -104,6 +120,8 @@ bool sc_launch_is_sound(const sc_launch *launch);
 
 /* The first guard that fails among those on slots below `known`, or NULL. */
 const sc_guard *sc_launch_refusal(const sc_launch *launch, const sc_values *values, sc_slot known);
+
+uint64_t sc_axis_length(const sc_axis *axis, const sc_values *values);
 
 /* False if the grid is larger than any GPU allows. */
 bool sc_launch_grid(const sc_launch *launch, const sc_values *values, uint32_t grid[3]);

@@ -99,16 +99,32 @@ static void read_binary(reader *in, sc_binary *binary) {
     *binary = (sc_binary){read_terminated(in, bytes), bytes};
 }
 
+static void read_axis(reader *in, sc_axis *axis) {
+    axis->slot = read_slot(in);
+    axis->per = read_u32(in);
+    axis->most = read_u32(in);
+}
+
+static void read_map(reader *in, sc_map *map) {
+    map->address = read_slot(in);
+    map->element_bytes = read_u32(in);
+    map->swizzle_bytes = read_u32(in);
+    map->rank = read_at_most(in, SC_MAX_MAP_RANK);
+    for (uint32_t i = 0; i < map->rank; i++) {
+        read_axis(in, &map->dimensions[i].extent);
+        map->dimensions[i].stride = read_slot(in);
+        map->dimensions[i].times = read_u32(in);
+        map->dimensions[i].box = read_u32(in);
+    }
+}
+
 static void read_launch(reader *in, sc_launch *launch) {
     launch->threads = read_u32(in);
     launch->shared_bytes = read_u32(in);
     launch->cluster = read_u32(in);
     launch->waits = read_at_most(in, 1);
-    for (int i = 0; i < 3; i++) {
-        launch->grid[i].slot = read_slot(in);
-        launch->grid[i].per = read_u32(in);
-        launch->grid[i].most = read_u32(in);
-    }
+    for (int i = 0; i < 3; i++)
+        read_axis(in, &launch->grid[i]);
     launch->argument_count = read_at_most(in, SC_MAX_ARGUMENTS);
     for (uint32_t i = 0; i < launch->argument_count; i++)
         launch->arguments[i] = read_slot(in);
@@ -119,6 +135,9 @@ static void read_launch(reader *in, sc_launch *launch) {
         launch->guards[i].most = read_u64(in);
         launch->guards[i].multiple = read_u64(in);
     }
+    launch->map_count = read_at_most(in, SC_MAX_MAPS);
+    for (uint32_t i = 0; i < launch->map_count; i++)
+        read_map(in, &launch->maps[i]);
     if (!sc_launch_is_sound(launch))
         fault(in, "a launch description is impossible");
 }

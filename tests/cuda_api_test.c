@@ -23,6 +23,13 @@ Test(cuda_api, constants_and_layouts_agree) {
     SAME(SC_CU_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
     SAME(SC_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     SAME(SC_CU_STREAM_CAPTURE_MODE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
+    SAME(SC_CU_TENSOR_MAP_L2_PROMOTION_256B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+    SAME(1 / 2, CU_TENSOR_MAP_DATA_TYPE_UINT8);
+    SAME(2 / 2, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+    SAME(4 / 2, CU_TENSOR_MAP_DATA_TYPE_UINT32);
+    SAME(__builtin_ctz(32 / 16), CU_TENSOR_MAP_SWIZZLE_32B);
+    SAME(__builtin_ctz(128 / 16), CU_TENSOR_MAP_SWIZZLE_128B);
+    SAME(sizeof(sc_cu_tensor_map), sizeof(CUtensorMap));
     SAME(sizeof(sc_cu_launch_attribute), sizeof(CUlaunchAttribute));
     SAME(offsetof(sc_cu_launch_attribute, value), offsetof(CUlaunchAttribute, value));
     SAME(sizeof(sc_cu_launch_config), sizeof(CUlaunchConfig));
@@ -40,7 +47,7 @@ Test(cuda_api, constants_and_layouts_agree) {
 Test(cuda_api, functions_agree) {
     static const char *const functions[][3] = {TEST_CUDA_FUNCTIONS(DESCRIBE)};
     const char *program = test_text(
-        "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n#include <utility>\n"
+        "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n#include <stdint.h>\n#include <utility>\n"
         "struct sc_cu_launch_config;\n"
         "template <class R, class... A> std::index_sequence<sizeof(R), sizeof(A)...> sizes(R (*)(A...));\n");
     for (size_t i = 0; i < SC_COUNT(functions); i++)

@@ -42,11 +42,26 @@ local function describe_values(op, job, code, launch)
     return used
 end
 
+local function complete_axis(axis)
+    return { name = axis[1], per = axis.per or 1, most = axis.most or 0x7fffffff }
+end
+
 local function describe_grid(launch)
     for i = 1, 3 do
-        local axis = launch.grid[i] or { "one" }
-        launch.grid[i] = { name = axis[1], per = axis.per or 1, most = axis.most or 0x7fffffff }
+        launch.grid[i] = complete_axis(launch.grid[i] or { "one" })
     end
+end
+
+local function complete_maps(maps)
+    local complete = {}
+    for i, map in ipairs(maps) do
+        complete[i] = merge({ swizzle_bytes = 0 }, map, { dimensions = {} })
+        for j, dimension in ipairs(map.dimensions) do
+            local stride = { stride = dimension.stride or "one", times = dimension.times or 1, box = dimension.box }
+            complete[i].dimensions[j] = merge(complete_axis(dimension), stride)
+        end
+    end
+    return complete
 end
 
 local emit = {}
@@ -82,6 +97,7 @@ function emit.source(chosen)
         entry = entry.name,
         tags = table.concat(family.tags, " "),
         guards = emit.guards(launch.guards),
+        maps = complete_maps(launch.maps),
         waits = target.has.dependent_launch and code:find("wait_for_previous()", 1, true) ~= nil,
         code = code,
         header = render("core/header.cu.in", {

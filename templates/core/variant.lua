@@ -64,6 +64,8 @@ local function check_limits(launch, target)
             launch.shared_bytes, target.arch, target.shared_bytes_per_block)
     elseif launch.cluster > 1 and not target.has.clusters then
         return nil, target.arch .. " has no clusters"
+    elseif #launch.maps > 0 and not target.has.bulk_copy then
+        return nil, target.arch .. " has no copy engine that takes maps"
     end
     return true
 end
@@ -74,7 +76,7 @@ local function shape_up(job, family, parameters)
     if not valid then
         return nil, reason
     end
-    local launch = merge({ shared_bytes = 0, cluster = 1, registers = 64, guards = {} }, family.launch(job, shape))
+    local launch = merge({ shared_bytes = 0, cluster = 1, registers = 64, guards = {}, maps = {} }, family.launch(job, shape))
     launch.guards = util.extend(needs.guards(family, job.problem), launch.guards)
     valid, reason = check_limits(launch, job.target)
     return valid and { family = family, parameters = parameters, job = job, shape = shape, launch = launch }, reason
