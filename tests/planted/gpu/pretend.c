@@ -185,6 +185,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned) HANDLE(stream)
 CUresult cuStreamDestroy(CUstream) NOTHING
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *graph, CUgraph, unsigned long long) HANDLE(graph)
 CUresult cuGraphLaunch(CUgraphExec, CUstream) SET(&gpu.clock, gpu.clock + gpu.captured)
+CUresult cuTensorMapEncodeTiled(CUtensorMap *, CUtensorMapDataType, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) NOTHING
 CUresult cuGraphDestroy(CUgraph) NOTHING
 CUresult cuGraphExecDestroy(CUgraphExec) NOTHING
 CUresult cuEventCreate(CUevent *event, unsigned) SET(event, malloc(sizeof(double)))
