@@ -1,7 +1,10 @@
 #include "sandbox.h"
 
+#include "environment.h"
 #include "files.h"
+#include "heap.h"
 #include "template.h"
+#include "watchdog.h"
 
 #include <lauxlib.h>
 #include <lualib.h>
@@ -10,35 +13,53 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum {
-    MOST_FILE_BYTES = 1 << 20,
-    MOST_MEMORY_MIB = 256,
-    STEPS_PER_CHECK = 10000,
-    MOST_CHECKS = 50000, /* some seconds */
-};
+#define TIME_VARIABLE "SHAPECUT_TEMPLATE_SECONDS"
+
+enum { MOST_FILE_BYTES = 1 << 20, MOST_MEMORY_MIB = 256, DEFAULT_SECONDS = 20 };
 
 typedef struct {
     char *name; /* "families/mma.lua" */
     char *path;
     sc_buffer lua;
+    bool added; /* by a folder other than the first */
 } script;
 
 struct sc_sandbox {
     lua_State *lua;
     SC_LIST(script) scripts;
-    size_t memory;
-    int checks;
-    char running[256]; /* where the latest check found the program, since a memory error does not say */
+    sc_heap heap;
+    double seconds;
+    char *abandoned; /* the message, once the state can no longer be used */
 };
 
 static sc_sandbox *sandbox_of(lua_State *lua) {
-    void *sandbox = NULL;
-    lua_getallocf(lua, &sandbox);
-    return sandbox;
+    return *(sc_sandbox **)lua_getextraspace(lua);
 }
 
 static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* A module's name becomes part of identifiers, variants and file names. */
+static bool is_well_named(const char *file) {
+    const size_t stem = strspn(file, "abcdefghijklmnopqrstuvwxyz0123456789_");
+    return file[stem] == '.' && !file[stem + strspn(file + stem, "abcdefghijklmnopqrstuvwxyz.")];
+}
+
+static shapecut_status load_script(script *read, bool is_template) {
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    sc_buffer text = {0};
+    shapecut_status status = sc_file_read(read->path + 1, MOST_FILE_BYTES, &text);
+    if (status == SHAPECUT_OK) {
+        const size_t mark = strlen(byte_order_mark);
+        const size_t start = strncmp(text.data, byte_order_mark, mark) == 0 ? mark : 0;
+        if (is_template)
+            status = sc_template_translate(read->path + 1, text.data + start, text.size - start, &read->lua);
+        else
+            sc_buffer_append(&read->lua, text.data + start, text.size - start);
+    }
+    sc_buffer_free(&text);
+    return status;
 }
 
 static shapecut_status read_script(sc_sandbox *sandbox, const char *root, const char *folder,
@@ -46,17 +67,13 @@ static shapecut_status read_script(sc_sandbox *sandbox, const char *root, const 
     const bool is_template = ends_with(file, ".in");
     if (!is_template && !ends_with(file, ".lua"))
         return SHAPECUT_OK;
-    script *added = SC_PUSH(&sandbox->scripts);
-    added->name = sc_sprintf("%s/%s", folder, file);
-    added->path = sc_sprintf("@%s/%s", root, added->name); /* Lua takes a name with an @ for a file's */
-    if (!is_template)
-        return sc_file_read(added->path + 1, MOST_FILE_BYTES, &added->lua);
-    sc_buffer text = {0};
-    shapecut_status status = sc_file_read(added->path + 1, MOST_FILE_BYTES, &text);
-    if (status == SHAPECUT_OK)
-        status = sc_template_translate(added->path + 1, text.data, text.size, &added->lua);
-    sc_buffer_free(&text);
-    return status;
+    if (!is_well_named(file))
+        return sc_invalid("%s/%s/%s: a template's name has only lower-case letters, digits and '_'", root,
+                          folder, file);
+    script *read = SC_PUSH(&sandbox->scripts);
+    read->name = sc_sprintf("%s/%s", folder, file);
+    read->path = sc_sprintf("@%s/%s", root, read->name); /* Lua takes a name with an @ for a file's */
+    return load_script(read, is_template);
 }
 
 static shapecut_status read_folder(sc_sandbox *sandbox, const char *root, const char *folder) {
@@ -80,6 +97,8 @@ static shapecut_status read_root(sc_sandbox *sandbox, const char *root) {
     for (size_t i = 0; status == SHAPECUT_OK && i < folders.count; i++)
         status = read_folder(sandbox, root, folders.items[i]);
     sc_strings_free(&folders);
+    for (size_t i = before; i < sandbox->scripts.count; i++)
+        sandbox->scripts.items[i].added = before > 0;
     if (status != SHAPECUT_OK)
         return sc_invalid("cannot read the templates: %s", shapecut_last_error());
     if (sandbox->scripts.count == before)
@@ -187,30 +206,6 @@ static int module_set(lua_State *lua) {
     return 1;
 }
 
-static void *allocate_within_limit(void *state, void *memory, size_t old_size, size_t size) {
-    sc_sandbox *sandbox = state;
-    const size_t others = sandbox->memory - (memory ? old_size : 0);
-    if (size > ((size_t)MOST_MEMORY_MIB << 20) - others)
-        return NULL;
-    void *moved = NULL;
-    if (size)
-        moved = realloc(memory, size);
-    else
-        free(memory);
-    if (moved || !size)
-        sandbox->memory = others + size;
-    return moved;
-}
-
-static void check_steps(lua_State *lua, lua_Debug *where) {
-    sc_sandbox *sandbox = sandbox_of(lua);
-    lua_getinfo(lua, "Sl", where);
-    snprintf(sandbox->running, sizeof sandbox->running, "%s:%d", where->short_src, where->currentline);
-    if (++sandbox->checks > MOST_CHECKS)
-        luaL_error(lua, "%s: stopped after %d steps; is this a loop without end?", sandbox->running,
-                   MOST_CHECKS * STEPS_PER_CHECK);
-}
-
 static int furnish(lua_State *lua) {
     static const luaL_Reg libraries[] = {{LUA_GNAME, luaopen_base},
                                          {LUA_STRLIBNAME, luaopen_string},
@@ -234,28 +229,80 @@ static int furnish(lua_State *lua) {
     return 0;
 }
 
+/* A fault is likelier to be the user's than ours, and a family's than the core's. */
+static int suspicion(const script *file) {
+    return file->added ? 2 : strncmp(file->name, "core/", strlen("core/")) != 0;
+}
+
+/* The innermost of the most suspect calls, or NULL if no template was running. */
+static const script *find_culprit(const sc_sandbox *sandbox, lua_State *thread, int *line) {
+    enum { MOST_LEVELS = 200 };
+    const script *culprit = NULL;
+    lua_Debug call;
+    for (int level = 0; level < MOST_LEVELS && lua_getstack(thread, level, &call); level++) {
+        lua_getinfo(thread, "Sl", &call);
+        for (size_t i = 0; i < sandbox->scripts.count; i++) {
+            const script *file = &sandbox->scripts.items[i];
+            if (strcmp(file->path, call.source) == 0 && (!culprit || suspicion(file) > suspicion(culprit))) {
+                culprit = file;
+                *line = call.currentline;
+            }
+        }
+    }
+    return culprit;
+}
+
+static void describe_failure(const sc_sandbox *sandbox, lua_State *thread, int result, bool overran) {
+    if (overran)
+        sc_set_error(
+            "stopped after %g s of processor time; if this is no loop without end, raise " TIME_VARIABLE,
+            sandbox->seconds);
+    else if (result == LUA_ERRMEM)
+        sc_set_error("stopped at %d MiB of memory", MOST_MEMORY_MIB);
+    else
+        sc_set_error("%s",
+                     lua_type(thread, -1) == LUA_TSTRING ? lua_tostring(thread, -1) : "a template failed");
+    int line = 0;
+    const script *culprit = find_culprit(sandbox, thread, &line);
+    if (!culprit)
+        return;
+    char *mention = sc_sprintf("%s:", culprit->name);
+    if (overran || result == LUA_ERRMEM || (suspicion(culprit) && !strstr(shapecut_last_error(), mention)))
+        sc_prefix_error("%s:%d", culprit->path + 1, line);
+    free(mention);
+}
+
+/* Each run has a Lua thread of its own, since a thread that fails keeps its calls to be looked at. */
 shapecut_status sc_sandbox_run(sc_sandbox *sandbox, lua_CFunction body, void *state) {
-    lua_State *lua = sandbox->lua;
-    sandbox->checks = 0;
-    lua_pushcfunction(lua, body);
-    lua_pushlightuserdata(lua, state);
-    const int result = lua_pcall(lua, 1, 0, 0);
-    if (result == LUA_ERRMEM)
-        sc_set_error("a template used more than %d MiB of memory, last seen at %s", MOST_MEMORY_MIB,
-                     sandbox->running);
-    else if (result != LUA_OK)
-        sc_set_error("%s", lua_type(lua, -1) == LUA_TSTRING ? lua_tostring(lua, -1) : "a template failed");
-    lua_settop(lua, 0);
+    if (sandbox->abandoned)
+        return sc_invalid("%s", sandbox->abandoned);
+    sandbox->heap.most = SIZE_MAX / 2; /* an error here would have nowhere to go */
+    lua_State *thread = lua_newthread(sandbox->lua);
+    sandbox->heap.most = (size_t)MOST_MEMORY_MIB << 20;
+    lua_pushcfunction(thread, body);
+    lua_pushlightuserdata(thread, state);
+    int result = LUA_OK;
+    const sc_watchdog_verdict verdict = sc_watchdog_resume(thread, 1, sandbox->seconds, &result);
+    if (result != LUA_OK)
+        describe_failure(sandbox, thread, result, verdict != SC_WATCHDOG_SLEPT);
+    if (verdict == SC_WATCHDOG_ABANDONED) {
+        sandbox->abandoned = sc_sprintf("%s", shapecut_last_error());
+        return SHAPECUT_ERROR_INVALID;
+    }
+    lua_settop(sandbox->lua, 0);
+    if (result == LUA_ERRMEM) /* a string's buffer is freed only by its finaliser */
+        lua_gc(sandbox->lua, LUA_GCCOLLECT);
     return result == LUA_OK ? SHAPECUT_OK : SHAPECUT_ERROR_INVALID;
 }
 
 static shapecut_status start(sc_sandbox *sandbox, const sc_strings *folders) {
+    sandbox->seconds = DEFAULT_SECONDS;
+    SC_TRY(sc_environment_seconds(TIME_VARIABLE, &sandbox->seconds));
     for (size_t i = 0; i < folders->count; i++)
         SC_TRY(read_root(sandbox, folders->items[i]));
-    sandbox->lua = lua_newstate(allocate_within_limit, sandbox);
-    if (!sandbox->lua)
-        return sc_no_memory();
-    lua_sethook(sandbox->lua, check_steps, LUA_MASKCOUNT, STEPS_PER_CHECK);
+    sandbox->heap.most = (size_t)MOST_MEMORY_MIB << 20;
+    sandbox->lua = sc_needed(lua_newstate(sc_heap_allocate, &sandbox->heap));
+    *(sc_sandbox **)lua_getextraspace(sandbox->lua) = sandbox;
     return sc_sandbox_run(sandbox, furnish, NULL);
 }
 
@@ -270,8 +317,8 @@ shapecut_status sc_sandbox_open(const sc_strings *folders, sc_sandbox **sandbox)
 }
 
 void sc_sandbox_close(sc_sandbox *sandbox) {
-    if (sandbox->lua)
-        lua_close(sandbox->lua);
+    sc_heap_free(&sandbox->heap);
+    free(sandbox->abandoned);
     for (size_t i = 0; i < sandbox->scripts.count; i++) {
         free(sandbox->scripts.items[i].name);
         free(sandbox->scripts.items[i].path);

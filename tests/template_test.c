@@ -1,6 +1,8 @@
 /* The template contract, as the author of a family meets it. */
 #include "support/harness.h"
 
+#include <stdlib.h>
+
 #define PROBLEM "linear n=64 k=64 dtype=bf16"
 
 /* Generates a family of our own, whose template is `text`. */
@@ -53,10 +55,50 @@ Test(template, tables_are_visited_in_order) {
     ASSERT_CONTAINS(result.out, "1\na\nb\nc\nd\ne\n");
 }
 
-Test(template, one_that_never_ends_is_stopped) {
-    ASSERT_EXIT(generate("// one\n% while true do end"), 2, "families/own.cu.in:2: stopped after");
-    ASSERT_EXIT(generate("// one\n% local t = {} while true do t[#t + 1] = ('x'):rep(999) .. #t end"), 2,
-                "MiB of memory, last seen at");
+Test(template, one_that_never_ends_is_stopped_at_its_line) {
+    static const char *const loops[] = {
+        "while true do end",
+        "while true do merge({}, {}) end",
+        "local function again() return again() end again()",
+        "local text = ('x'):rep(1 << 24) while text .. 'a' < text .. 'b' do end",
+        "local _ <close> = setmetatable({}, { __close = function() repeat until nil end })",
+        "string.rep('', 1 << 62)",
+        "string.find(('a'):rep(99), ('a*'):rep(30) .. 'b')",
+        "string.gsub(('a'):rep(1 << 22), '.-b', '')",
+        "table.move({}, 1, 1 << 62, 2)",
+        "table.insert(setmetatable({}, { __len = function() return 1 << 62 end }), 1, 0)",
+    };
+    setenv("SHAPECUT_TEMPLATE_SECONDS", "0.3", 1);
+    for (size_t i = 0; i < SC_COUNT(loops); i++)
+        ASSERT_EXIT(generate(test_text("// one\n%% %s\n", loops[i])), 2,
+                    "families/own.cu.in:2: stopped after 0.3 s");
+    setenv("SHAPECUT_TEMPLATE_SECONDS", "soon", 1);
+    ASSERT_EXIT(generate(""), 2, "SHAPECUT_TEMPLATE_SECONDS=soon is not a number of seconds");
+}
+
+Test(template, one_that_grows_without_end_is_stopped_at_its_line) {
+    static const char *const cases[][2] = {
+        {"% local t = {} while true do t[#t + 1] = ('x'):rep(99999) end", "stopped at 256 MiB of memory"},
+        {"% local text = 'x' while true do text = text .. text end", "stopped at 256 MiB of memory"},
+        {"${('x'):rep(1 << 30)}", "stopped at 256 MiB of memory"},
+        {"% local function deeper() return 1 + deeper() end deeper()", "stack overflow"},
+        {"${render('families/own.cu.in', {})}", "C stack overflow"},
+        {"% error({})", "a template failed"},
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++)
+        ASSERT_EXIT(generate(test_text("// one\n%s\n", cases[i][0])), 2,
+                    test_text("families/own.cu.in:2: %s", cases[i][1]));
+}
+
+Test(template, a_file_may_start_with_a_byte_order_mark) {
+    test_write("own/families/other.lua", "\xef\xbb\xbfreturn merge(require('families.dot'))\r\n");
+    ASSERT_CONTAINS(ASSERT_EXIT(generate("\xef\xbb\xbf% local a = 7\r\nint a${a};"), 0, "").out,
+                    "\nint a7;\n");
+}
+
+Test(template, the_name_of_a_file_cannot_become_code) {
+    test_write("own/families/a(){}\n#error.lua", "return merge(require('families.dot'))");
+    ASSERT_EXIT(generate(""), 2, "#error.lua: a template's name has only lower-case letters, digits and '_'");
 }
 
 Test(template, a_family_says_which_contract_it_was_written_for) {
