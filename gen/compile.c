@@ -2,6 +2,7 @@
  * scales badly across threads, and a process can be killed when a compiler hangs. */
 #include "compile.h"
 
+#include "environment.h"
 #include "files.h"
 #include "pack_writer.h"
 #include "toolchain.h"
@@ -31,6 +32,7 @@ struct sc_job {
     sc_compiler *compiler;
     sc_target target;
     char *code;
+    sc_hash twin; /* the key of the job whose binary is a by-product of this one, or empty */
     size_t holders;
     bool done;
     shapecut_status status;
@@ -125,18 +127,23 @@ static shapecut_status exchange(seat *place, const sc_message *request, sc_messa
 }
 
 static shapecut_status ask(seat *place, const sc_target *target, const char *path, const char *code,
-                           sc_buffer *answer) {
+                           sc_buffer *answer, sc_buffer *by_product) {
     char *scratch = scratch_name();
-    sc_message request = {.fields = json_pack("{ssss}", "language", target->language, "arch", target->arch)};
+    sc_message request = {.fields = json_pack("{sssssb}", "language", target->language, "arch", target->arch,
+                                              "twin", by_product != NULL)};
     const char *const parts[] = {scratch, path, code};
     for (size_t i = 0; i < SC_COUNT(parts); i++)
         sc_buffer_append(&request.payload, parts[i], strlen(parts[i]) + 1);
     sc_message reply = {0};
     const shapecut_status status = exchange(place, &request, &reply);
-    if (status == SHAPECUT_OK)
-        sc_buffer_append(answer, reply.payload.data, reply.payload.size);
-    else
+    if (status == SHAPECUT_OK) {
+        const size_t extra = (size_t)json_integer_value(json_object_get(reply.fields, "twin"));
+        sc_buffer_append(answer, reply.payload.data, reply.payload.size - extra);
+        if (by_product)
+            sc_buffer_append(by_product, reply.payload.data + reply.payload.size - extra, extra);
+    } else {
         sc_folder_remove(scratch);
+    }
     sc_message_free(&reply);
     sc_message_free(&request);
     free(scratch);
@@ -150,7 +157,7 @@ static backend *add_backend(sc_compiler *compiler, const sc_target *target) {
     *added = (backend){.target = *target, .next = compiler->backends};
     compiler->backends = added;
     if (sc_toolchain_find(target->language))
-        added->status = ask(&compiler->scout, target, "", "", &added->found);
+        added->status = ask(&compiler->scout, target, "", "", &added->found, NULL);
     else
         added->status = sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "there is no compiler for the language '%s'",
                                 target->language);
@@ -183,21 +190,37 @@ shapecut_status sc_compiler_identity(sc_compiler *compiler, const sc_target *tar
 
 /* ---- Jobs ---- */
 
+static int by_key(const void *a, const void *b) {
+    return strcmp(((const sc_job *)a)->key.hex, ((const sc_job *)b)->key.hex);
+}
+
+static sc_hash cache_key(const sc_hash *key, const char *identity) {
+    sc_buffer text = {0};
+    sc_buffer_printf(&text, "%s %s", key->hex, identity);
+    return hash_and_free(&text);
+}
+
+static bool twin_is_wanted(const sc_job *job) {
+    pthread_mutex_lock(&job->compiler->lock);
+    const bool wanted = tfind(&(sc_job){.key = job->twin}, &job->compiler->jobs, by_key);
+    pthread_mutex_unlock(&job->compiler->lock);
+    return wanted;
+}
+
+/* A twin that waits in the queue will find its binary in the cache. */
 static shapecut_status obtain_binary(seat *place, sc_job *job) {
     const char *path = NULL, *identity = NULL, *folder = place->compiler->cache_folder;
     SC_TRY(find_compiler(place->compiler, &job->target, &path, &identity));
-    sc_buffer text = {0};
-    sc_buffer_printf(&text, "%s %s", job->key.hex, identity);
-    const sc_hash key = hash_and_free(&text);
+    const sc_hash key = cache_key(&job->key, identity), twin_key = cache_key(&job->twin, identity);
     if (sc_cache_read(folder, &key, &job->result))
         return SHAPECUT_OK;
-    SC_TRY(ask(place, &job->target, path, job->code, &job->result));
+    sc_buffer by_product = {0};
+    SC_TRY(ask(place, &job->target, path, job->code, &job->result, twin_is_wanted(job) ? &by_product : NULL));
     sc_cache_write(folder, &key, &job->result);
+    if (by_product.size)
+        sc_cache_write(folder, &twin_key, &by_product);
+    sc_buffer_free(&by_product);
     return SHAPECUT_OK;
-}
-
-static int by_key(const void *a, const void *b) {
-    return strcmp(((const sc_job *)a)->key.hex, ((const sc_job *)b)->key.hex);
 }
 
 static void free_job(void *node) {
@@ -256,11 +279,19 @@ static char *numbered_code(const sc_source *source, const sc_target *target) {
                       source->text.data + source->code_start);
 }
 
-sc_job *sc_compiler_submit(sc_compiler *compiler, const sc_source *source, const sc_target *target) {
+static sc_hash job_key(const sc_source *source, const sc_target *target) {
     sc_buffer text = {0};
     describe_code(source, target, &text);
+    return hash_and_free(&text);
+}
+
+sc_job *sc_compiler_submit(sc_compiler *compiler, const sc_source *source, const sc_target *target) {
     sc_job *fresh = sc_allocate(1, sizeof *fresh);
-    *fresh = (sc_job){hash_and_free(&text), compiler, *target, .code = numbered_code(source, target)};
+    *fresh = (sc_job){job_key(source, target), compiler, *target, .code = numbered_code(source, target)};
+    const sc_toolchain *toolchain = sc_toolchain_find(target->language);
+    sc_target twin = *target;
+    if (toolchain && toolchain->twin && toolchain->twin(target->arch, twin.arch, sizeof twin.arch))
+        fresh->twin = job_key(source, &twin);
     pthread_mutex_lock(&compiler->lock);
     sc_job *job = *(sc_job **)sc_needed(tsearch(fresh, &compiler->jobs, by_key));
     job->holders++;
@@ -300,15 +331,6 @@ shapecut_status sc_job_finish(sc_job *job, sc_buffer *binary) {
 
 /* ---- The pool ---- */
 
-static shapecut_status read_time_limit(double *seconds) {
-    const char *text = getenv("SHAPECUT_COMPILE_SECONDS");
-    char *end = NULL;
-    *seconds = text && *text ? strtod(text, &end) : DEFAULT_SECONDS;
-    if ((end && *end) || !(*seconds > 0))
-        return sc_invalid("SHAPECUT_COMPILE_SECONDS=%s is not a number of seconds", text);
-    return SHAPECUT_OK;
-}
-
 static size_t core_count(void) {
     cpu_set_t allowed;
     return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
@@ -316,8 +338,8 @@ static size_t core_count(void) {
 
 shapecut_status sc_compiler_open(const char *cache_folder, int jobs, sc_compiler **compiler) {
     *compiler = NULL;
-    double seconds = 0;
-    SC_TRY(read_time_limit(&seconds));
+    double seconds = DEFAULT_SECONDS;
+    SC_TRY(sc_environment_seconds("SHAPECUT_COMPILE_SECONDS", &seconds));
     if (cache_folder && !*cache_folder)
         return sc_invalid("the name of the cache folder is empty");
     const size_t wanted = jobs > 0 ? (size_t)jobs : core_count();

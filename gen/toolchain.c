@@ -1,7 +1,8 @@
 /* The worker's side of compiling. A request has `language` and `arch`, and as its payload the scratch folder,
  * the compiler and the code, each ended by a NUL, since paths need not be the UTF-8 that JSON wants. With no
  * compiler it asks for one. The reply has `status`, and as its payload the message, the binary, or the
- * compiler, a NUL and its identity. */
+ * compiler, a NUL and its identity. If the request has `twin`, the by-product follows the binary, and the
+ * reply's `twin` is its size. */
 #include "toolchain.h"
 
 #include "compile.h"
@@ -70,11 +71,17 @@ static void answer(void *, const sc_message *request, sc_message *reply) {
         sc_toolchain_find(json_string_value(json_object_get(request->fields, "language")));
     sc_invocation how = {.arch = json_string_value(json_object_get(request->fields, "arch")),
                          .scratch = request->payload.data};
+    sc_buffer by_product = {0};
+    if (json_is_true(json_object_get(request->fields, "twin")))
+        how.by_product = &by_product;
     how.compiler = how.scratch + strlen(how.scratch) + 1;
     const char *code = how.compiler + strlen(how.compiler) + 1;
     const shapecut_status status = *how.compiler ? toolchain->compile(&how, code, &reply->payload)
                                                  : find_compiler(toolchain, how, &reply->payload);
     sc_folder_remove(how.scratch);
+    sc_buffer_append(&reply->payload, by_product.data, by_product.size);
+    json_object_set_new(reply->fields, "twin", json_integer((json_int_t)by_product.size));
+    sc_buffer_free(&by_product);
     if (status != SHAPECUT_OK) {
         sc_buffer_free(&reply->payload);
         sc_buffer_printf(&reply->payload, "%s", shapecut_last_error());

@@ -1,14 +1,17 @@
-/* The compiler of each kernel language. Only `flags` may be called outside a worker process: the rest may
- * hang, crash or change the environment. */
+/* The compiler of each kernel language. Only `flags` and `twin` may be called outside a worker process: the
+ * rest may hang, crash or change the environment. */
 #ifndef SC_TOOLCHAIN_H
 #define SC_TOOLCHAIN_H
 
 #include "buffer.h"
 
+#include <stdbool.h>
+
 typedef struct {
     const char *compiler; /* the path of a program or a library */
     const char *arch;
-    const char *scratch; /* a folder that does not exist yet, for temporary files */
+    const char *scratch;   /* a folder that does not exist yet, for temporary files */
+    sc_buffer *by_product; /* NULL, or where to put the binary of the architecture that `twin` names */
 } sc_invocation;
 
 typedef struct {
@@ -19,6 +22,8 @@ typedef struct {
 
     /* All the options that bear on the binary. */
     void (*flags)(const char *arch, sc_strings *flags);
+    /* Whether compiling for `arch` yields the same code's binary for another on the way. May be NULL. */
+    bool (*twin)(const char *arch, char *other, size_t size);
     /* The compilers to try, best first. */
     void (*candidates)(sc_strings *paths);
     /* Appends the compiler's name and version, if it can compile for the architecture. */

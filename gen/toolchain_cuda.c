@@ -5,11 +5,12 @@
 #include "driver.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { NVRTC_ERROR_COMPILATION = 6 };
+enum { NVRTC_ERROR_OUT_OF_MEMORY = 1, NVRTC_ERROR_COMPILATION = 6 };
 
 typedef struct {
     int (*version)(int *major, int *minor);
@@ -36,6 +37,13 @@ static bool is_ptx(const char *arch) {
 static void cuda_flags(const char *arch, sc_strings *flags) {
     sc_strings_add(flags, "-std=c++17");
     *SC_PUSH(flags) = sc_sprintf("-arch=%s%s", arch, strcmp(arch, "sm_90") == 0 ? "a" : "");
+}
+
+/* A cubin is made from the PTX of its own architecture. sm_90a's would serve no later GPU. */
+static bool cuda_twin(const char *arch, char *other, size_t size) {
+    if (is_ptx(arch) || strcmp(arch, "sm_90") == 0)
+        return false;
+    return (size_t)snprintf(other, size, "compute%s", arch + strcspn(arch, "_")) < size;
 }
 
 static const char *const library_names[] = {"libnvrtc.so.13", "libnvrtc.so.12"};
@@ -103,7 +111,7 @@ static shapecut_status load(const char *path) {
     nvrtc.path = NULL;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "it cannot be loaded");
+        return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "it cannot be loaded: %s", dlerror());
     if (sc_bind_symbols(library, symbols, SC_COUNT(symbols), &nvrtc) != SHAPECUT_OK ||
         nvrtc.version(&nvrtc.major, &nvrtc.minor) != 0 || nvrtc.major < 12)
         return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "it is not NVRTC 12 or later");
@@ -125,13 +133,20 @@ static bool fetch(void *program, const struct nvrtc_output *output, sc_buffer *o
     return fetched;
 }
 
+/* Only one result is the code's fault. The log of another may be empty, or hold nothing but warnings. */
 static shapecut_status explain(void *program, int result) {
     sc_buffer log = {0};
-    if (!fetch(program, &nvrtc.log, &log) || !log.size)
-        sc_buffer_printf(&log, "NVRTC made no binary: %s", nvrtc.error_string(result));
-    const shapecut_status refused = sc_toolchain_refusal(log.data);
+    sc_buffer_append(&log, "", 0);
+    if (program)
+        fetch(program, &nvrtc.log, &log);
+    shapecut_status status = sc_toolchain_refusal(log.data);
+    if (result != NVRTC_ERROR_COMPILATION)
+        status = sc_fail(
+            result == NVRTC_ERROR_OUT_OF_MEMORY ? SHAPECUT_ERROR_NO_MEMORY : SHAPECUT_ERROR_UNSUPPORTED,
+            "NVRTC %d.%d made no binary: %s%s%s", nvrtc.major, nvrtc.minor, nvrtc.error_string(result),
+            log.size ? ": " : "", log.size ? shapecut_last_error() : "");
     sc_buffer_free(&log);
-    return result == NVRTC_ERROR_COMPILATION ? refused : SHAPECUT_ERROR_UNSUPPORTED;
+    return status;
 }
 
 static shapecut_status translate(const sc_invocation *how, const char *code, bool to_ptx, sc_buffer *out) {
@@ -139,13 +154,15 @@ static shapecut_status translate(const sc_invocation *how, const char *code, boo
     void *program = NULL;
     int result = nvrtc.create(&program, code, sc_cuda_toolchain.file_name, 0, NULL, NULL);
     if (result != 0)
-        return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "nvrtcCreateProgram: %s", nvrtc.error_string(result));
+        return explain(NULL, result);
     sc_strings options = {0};
     cuda_flags(how->arch, &options);
-    if (nvrtc.major >= 13) /* its own cache would start the GPU driver in every worker */
+    if (nvrtc.major > 12 || nvrtc.minor >= 9) /* its own cache would start the GPU driver in every worker */
         sc_strings_add(&options, "--no-cache");
     result = nvrtc.compile(program, (int)options.count, (const char *const *)options.items);
     const bool made = result == 0 && fetch(program, to_ptx ? &nvrtc.ptx : &nvrtc.cubin, out);
+    if (made && how->by_product)
+        fetch(program, &nvrtc.ptx, how->by_product);
     const shapecut_status status = made ? SHAPECUT_OK : explain(program, result);
     sc_strings_free(&options);
     nvrtc.destroy(&program);
@@ -173,8 +190,9 @@ const sc_toolchain sc_cuda_toolchain = {
     .language = "cuda",
     .file_name = "kernel.cu",
     .variable = "SHAPECUT_NVRTC",
-    .advice = "install the CUDA Toolkit 12 or 13, which has libnvrtc.so",
+    .advice = "install the CUDA Toolkit 12 or 13, in a release that knows this GPU",
     .flags = cuda_flags,
+    .twin = cuda_twin,
     .candidates = cuda_candidates,
     .identify = cuda_identify,
     .compile = cuda_compile,

@@ -240,3 +240,22 @@ Test(cross_compiler, hip_names_the_line_and_repeats_itself) {
     test_need_hip_compiler();
     check_complaint_and_reproducibility("gfx942", "kernel.hip:");
 }
+
+/* With one job at a time, the PTX of the first pack is a by-product of its cubin. */
+Test(cross_compiler, ptx_is_the_same_when_it_comes_with_a_cubin) {
+    test_need_nvrtc();
+#define BOTH "build", "read n=32768", "--jobs", "1", "--arch"
+    TOOL_OK(BOTH, "sm_80,compute_80", "--cache", "one", "-o", "a.pack");
+    TOOL_OK(BOTH, "compute_80,sm_80", "--cache", "other", "-o", "b.pack");
+    TOOL_OK(BOTH, "sm_80,compute_80", "--cache", "other", "-o", "b.pack");
+    assert_same_files("a.pack", "b.pack");
+}
+
+Test(cross_compiler, an_architecture_that_nvrtc_lacks_is_not_blamed_on_the_code) {
+    test_need_nvrtc();
+    test_write("own/targets/future.lua", "return merge(require('targets.a100'), { arch = 'sm_990' })");
+    const test_result result =
+        RUN_TOOL("build", "read n=32768", "--arch", "future", "--templates", "own", "-o", "a.pack");
+    ASSERT_EXIT(result, 1, "made no binary: NVRTC_ERROR_INVALID_OPTION");
+    ASSERT_CONTAINS(result.err, "a release that knows this GPU");
+}
