@@ -22,6 +22,7 @@ static shapecut_status problem_of(const sc_model *model, const sc_weight *weight
     SC_TRY(sc_problem_set_if_given(problem, SC_KEY_WEIGHTS,
                                    dense || !*weight->weights ? NULL : weight->weights));
     SC_TRY(sc_problem_set_if_given(problem, SC_KEY_SCALES, weight->scales));
+    SC_TRY(sc_problem_set_if_given(problem, SC_KEY_GLU, weight->glu));
     return sc_problem_finish(problem);
 }
 
@@ -161,8 +162,8 @@ static void fuse(sc_model *model, sc_weight *parts, size_t left, size_t count, s
         if (i >= left || parts[i].role != parts->role + i ||
             sc_name_compare_blocks(parts->name, parts[i].name))
             return;
-        alike =
-            alike && are_alike(parts, &parts[i]) && parts[i].k == parts->k && parts[i].count == parts->count;
+        alike = alike && are_alike(parts, &parts[i]) && parts[i].k == parts->k &&
+                parts[i].count == parts->count && (fused != SC_ROLE_GATE_UP || parts[i].n == parts->n);
     }
     if (!alike) {
         sc_model_remark(model, parts->name, "not fused, as the parts differ in format, k or bias");
@@ -175,6 +176,17 @@ static void fuse(sc_model *model, sc_weight *parts, size_t left, size_t count, s
     parts->role = fused;
 }
 
+/* Without its activation, a stack of gate and up is still a product that the model can run. */
+static void apply_gate(sc_model *model, sc_weight *weight) {
+    if (model->activation && weight->n % 2 == 0) {
+        weight->glu = model->activation;
+        weight->n /= 2;
+    } else {
+        sc_model_remark(model, weight->name,
+                        "only stacked, as the activation is not known to be one that glu= has");
+    }
+}
+
 static void fuse_all(sc_model *model) {
     for (size_t i = 0; i < model->weights.count; i++) {
         sc_weight *weight = &model->weights.items[i];
@@ -182,6 +194,8 @@ static void fuse_all(sc_model *model) {
             fuse(model, weight, model->weights.count - i, 3, SC_ROLE_QKV);
         else if (weight->role == SC_ROLE_GATE)
             fuse(model, weight, model->weights.count - i, 2, SC_ROLE_GATE_UP);
+        if (weight->role == SC_ROLE_GATE_UP)
+            apply_gate(model, weight);
     }
 }
 

@@ -6,7 +6,7 @@
 #include "shapes.h"
 
 typedef struct {
-    bool fuse;     /* q, k and v become one product, and so do gate and up */
+    bool fuse;     /* q, k and v become one product, and so do gate, up and their activation */
     int64_t ranks; /* of tensor parallelism; the problems are those of the first */
 } sc_model_options;
 

@@ -35,9 +35,13 @@ struct builder {
 /* NULL if the key is left out. Transformers takes either name of each pair. */
 static const json_t *find(const json_t *config, const char *key) {
     static const char *const others[][2] = {
-        {"hidden_size", "n_embd"},         {"num_hidden_layers", "n_layer"},
-        {"num_attention_heads", "n_head"}, {"num_local_experts", "num_experts"},
-        {"dtype", "torch_dtype"},          {"modules_to_not_convert", "ignored_layers"},
+        {"hidden_size", "n_embd"},
+        {"num_hidden_layers", "n_layer"},
+        {"num_attention_heads", "n_head"},
+        {"num_local_experts", "num_experts"},
+        {"dtype", "torch_dtype"},
+        {"hidden_activation", "hidden_act"},
+        {"modules_to_not_convert", "ignored_layers"},
     };
     const json_t *value = json_object_get(config, key);
     for (size_t i = 0; i < SC_COUNT(others); i++)
@@ -280,6 +284,8 @@ void sc_config_read_hints(const json_t *config, sc_model *model) {
     model->tying = json_is_true(tied) ? SC_TIED : json_is_false(tied) ? SC_UNTIED : SC_MAYBE_TIED;
     sc_json_size(find(text_of(config), "num_attention_heads"), &model->heads);
     sc_json_size(find(text_of(config), "num_key_value_heads"), &model->kv_heads);
+    model->activation = sc_name_activation(json_string_value(find_inner_or_outer(config, "model_type")),
+                                           json_string_value(find(text_of(config), "hidden_activation")));
     const char *dtype = json_string_value(find_inner_or_outer(config, "dtype"));
     sc_problem spelt;
     if (dtype && sc_problem_begin(&spelt, "linear") == SHAPECUT_OK &&

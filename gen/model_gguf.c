@@ -91,11 +91,20 @@ static shapecut_status skip_array(reader *in) {
     return SHAPECUT_OK;
 }
 
+static shapecut_status read_architecture(reader *in, sc_model *model) {
+    short_name name;
+    SC_TRY(take_name(in, &name));
+    model->activation = sc_name_activation(name.text, NULL);
+    return SHAPECUT_OK;
+}
+
 static shapecut_status read_metadatum(reader *in, sc_model *model, int64_t *parts) {
     short_name key;
     uint64_t type = 0, value = 0;
     SC_TRY(take_name(in, &key));
     SC_TRY(take_number(in, 4, &type));
+    if (type == STRING && strcmp(key.text, "general.architecture") == 0)
+        return read_architecture(in, model);
     if (type == ARRAY)
         return skip_array(in);
     if (type > I32 && type != U64 && type != I64)

@@ -86,6 +86,25 @@ bool sc_name_is_outside_decoding(const char *name) {
            strncmp(name, "v.", 2) == 0 || strncmp(name, "mm.", 3) == 0;
 }
 
+const char *sc_name_activation(const char *architecture, const char *named) {
+    static const struct {
+        const char *ours, *names, *architectures;
+    } known[] = {
+        {"silu", "silu swish", "llama mistral qwen2 qwen2moe qwen3 qwen3moe phi3 deepseek2 deepseek_v3"},
+        {"gelu_tanh", "gelu_pytorch_tanh gelu_new", "gemma gemma2 gemma3 gemma3_text"},
+        {"gelu", "gelu", ""},
+    };
+    if (architecture && strcmp(architecture, "gpt_oss") == 0) /* it says silu, but clamps and shifts */
+        return NULL;
+    if (architecture && strcmp(architecture, "gemma") == 0) /* its early configs say gelu, in error */
+        named = NULL;
+    for (size_t i = 0; i < SC_COUNT(known); i++)
+        if (named ? ends_with_any(named, known[i].names)
+                  : architecture && ends_with_any(architecture, known[i].architectures))
+            return known[i].ours;
+    return NULL;
+}
+
 /* GGUF tells a layer's MLP, experts and shared expert apart only by the end of the name. */
 static int gguf_block(const char *name) {
     return sc_ends_with(name, "_exps") + 2 * sc_ends_with(name, "_shexp");

@@ -43,6 +43,7 @@ typedef struct {
     int64_t n, k, count;
     char weights[SC_WORD_BYTES]; /* empty for the model's dtype */
     const char *scales;          /* NULL for none */
+    const char *glu;             /* NULL unless gate and up are one problem, of which n counts the outputs */
     bool bias;
 } sc_weight;
 
@@ -57,8 +58,9 @@ typedef struct {
     SC_LIST(sc_stored_tensor) tensors;
     SC_LIST(sc_weight) weights;
     SC_LIST(sc_remark) remarks;
-    char dtype[SC_WORD_BYTES];                        /* of the activations; empty if no file says */
-    int64_t heads, kv_heads;                          /* 0 if no file says */
+    char dtype[SC_WORD_BYTES]; /* of the activations; empty if no file says */
+    const char *activation;    /* of the gates; NULL if no file says, or no problem can name it */
+    int64_t heads, kv_heads;   /* 0 if no file says */
     enum { SC_MAYBE_TIED, SC_TIED, SC_UNTIED } tying; /* whether the embedding table is also the head */
 } sc_model;
 
@@ -106,6 +108,10 @@ bool sc_name_is_expert(const char *name);
 bool sc_name_is_token_table(const char *name);
 bool sc_name_is_no_product(const char *name); /* a table, a norm or a convolution */
 bool sc_name_is_outside_decoding(const char *name);
+
+/* What a problem calls a config's hidden_act, or the usual one of a model_type or of an architecture of GGUF.
+ * `named` and `architecture` may be NULL, and so is the result if neither tells. */
+const char *sc_name_activation(const char *architecture, const char *named);
 
 /* Orders modules so that those of one attention block, MLP or expert compare equal. */
 int sc_name_compare_blocks(const char *a, const char *b);

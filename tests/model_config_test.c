@@ -60,9 +60,29 @@ Test(model_config, a_nested_and_untidy_config_reads_as_a_clean_one) {
     cr_expect_str_eq(SHAPES("folder"), clean);
 }
 
+Test(model_config, fusing_gives_the_gate_its_activation) {
+    static const char *const cases[][3] = {
+        {"llama", "", "gate_up_proj,11008,4096,1,bf16,,0,silu,32"},
+        {"llama", "\"hidden_act\": \"gelu\"", "gate_up_proj,11008,4096,1,bf16,,0,gelu,32"},
+        {"phi3", "", "gate_up_proj,8192,3072,1,bf16,,0,silu,32"},
+        {"gemma2", "", "gate_up_proj,9216,2304,1,bf16,,0,gelu_tanh,26"},
+        {"gemma2", "\"hidden_act\": \"gelu\", \"hidden_activation\": \"gelu_pytorch_tanh\"", ",gelu_tanh,26"},
+        {"llama", "\"hidden_act\": \"relu\"", "gate_up_proj,22016,4096,1,bf16,,0,32"},
+        {"gpt_oss", "\"hidden_act\": \"silu\"", "gate_up_proj,5760,2880,1,bf16,,1,4608"},
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const test_result result = TOOL_OK("shapes", config(cases[i][0], cases[i][1]), "--fuse");
+        ASSERT_CONTAINS(result.out, cases[i][2]);
+        cr_expect_eq(test_count(result.err, "only stacked") + test_count(result.out, ",glu,"), 1, "case %zu",
+                     i);
+    }
+    ASSERT_CONTAINS(SHAPES(test_source_path("tests/fuzz/seeds/gguf/dense"), "--fuse"),
+                    "gate_up_proj,1024,512,1,bf16,q4_k,0,silu,1");
+}
+
 Test(model_config, sharding_follows_the_heads) {
     cr_expect_str_eq(SIZES(config("mistral", ""), "--fuse", "--tp", "16"),
-                     "512x4096*32 4096x256*32 1792x4096*32 4096x896*32 2000x4096*1 ");
+                     "512x4096*32 4096x256*32 896x4096*32 4096x896*32 2000x4096*1 ");
     ASSERT_CONTAINS(SIZES(config("phi3", "\"num_key_value_heads\": 2"), "--tp", "4"),
                     "960x3072*32 3072x768*32 4096x3072*32 ");
     ASSERT_CONTAINS(SIZES(config("deepseek_v3", ""), "--tp", "4"),
