@@ -3,9 +3,17 @@ cmake_policy(VERSION 3.25) # whatever the including project asks for
 
 set(SHAPECUT_CACHE ${CMAKE_BINARY_DIR}/shapecut-cache CACHE PATH "Where the build keeps compiled kernels")
 
+# Turns the paths in <variable> into patterns that match them, as "model [v2]" does not. A wider match only
+# adds an input.
+function(_shapecut_to_patterns variable)
+    string(REGEX REPLACE "[][*]" "?" patterns "${${variable}}")
+    set(${variable} ${patterns} PARENT_SCOPE)
+endfunction()
+
 # Has "shapecut build <options>" make <pack>, and again when the tool, its data or one of <inputs> changes.
 function(_shapecut_build_pack pack options inputs)
     get_target_property(folders shapecut::tool SHAPECUT_DATA)
+    _shapecut_to_patterns(folders)
     list(TRANSFORM folders APPEND /*)
     file(GLOB_RECURSE data CONFIGURE_DEPENDS ${folders})
     list(APPEND inputs ${data})
@@ -28,18 +36,20 @@ endfunction()
 
 # Sets <result> to the files that the tool may read for a model or a folder of templates.
 function(_shapecut_files_of keyword path result)
-    cmake_path(GET path PARENT_PATH folder)
+    set(pattern ${path})
+    _shapecut_to_patterns(pattern)
+    cmake_path(GET pattern PARENT_PATH folder)
     set(beside *.safetensors model.safetensors.index.json config.json)
     set(files ${path})
     if(keyword STREQUAL "TEMPLATES")
-        file(GLOB_RECURSE files CONFIGURE_DEPENDS ${path}/*)
+        file(GLOB_RECURSE files CONFIGURE_DEPENDS ${pattern}/*)
     elseif(IS_DIRECTORY ${path})
-        list(TRANSFORM beside PREPEND ${path}/)
-        file(GLOB files CONFIGURE_DEPENDS ${beside} ${path}/*.gguf)
+        list(TRANSFORM beside PREPEND ${pattern}/)
+        file(GLOB files CONFIGURE_DEPENDS ${beside} ${pattern}/*.gguf)
     elseif(path MATCHES "\\.(safetensors|index\\.json)$")
         list(TRANSFORM beside PREPEND ${folder}/)
-        file(GLOB files CONFIGURE_DEPENDS ${beside} ${path})
-    elseif(path MATCHES "^(.*)-[0-9]+(-of-[0-9]+\\.gguf)$")
+        file(GLOB files CONFIGURE_DEPENDS ${beside} ${pattern})
+    elseif(pattern MATCHES "^(.*)-[0-9]+(-of-[0-9]+\\.gguf)$")
         file(GLOB files CONFIGURE_DEPENDS ${CMAKE_MATCH_1}-*${CMAKE_MATCH_2})
     endif()
     set(${result} ${files} PARENT_SCOPE)

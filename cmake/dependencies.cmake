@@ -3,7 +3,7 @@
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
-function(shapecut_bundle name)
+function(_shapecut_bundle name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;PACKAGE" "NAMES;FOLDERS")
     string(TOUPPER shapecut_${name} prefix) # the cache is shared with a parent project, which may have its own Lua
     list(TRANSFORM arg_NAMES REPLACE "(.+)" "lib\\1.a" OUTPUT_VARIABLE archives)
@@ -17,10 +17,10 @@ function(shapecut_bundle name)
                           INTERFACE_INCLUDE_DIRECTORIES ${${prefix}_INCLUDE_DIR})
 endfunction()
 
-shapecut_bundle(lua HEADER lauxlib.h FOLDERS lua5.4 lua-5.4 NAMES lua5.4 lua-5.4 lua PACKAGE liblua5.4-dev)
-shapecut_bundle(sqlite HEADER sqlite3.h NAMES sqlite3 PACKAGE libsqlite3-dev)
-shapecut_bundle(jansson HEADER jansson.h NAMES jansson PACKAGE libjansson-dev)
-shapecut_bundle(xxhash HEADER xxhash.h NAMES xxhash PACKAGE libxxhash-dev)
+_shapecut_bundle(lua HEADER lauxlib.h FOLDERS lua5.4 lua-5.4 NAMES lua5.4 lua-5.4 lua PACKAGE liblua5.4-dev)
+_shapecut_bundle(sqlite HEADER sqlite3.h NAMES sqlite3 PACKAGE libsqlite3-dev)
+_shapecut_bundle(jansson HEADER jansson.h NAMES jansson PACKAGE libjansson-dev)
+_shapecut_bundle(xxhash HEADER xxhash.h NAMES xxhash PACKAGE libxxhash-dev)
 
 # The tool loads NVRTC at run time. The build looks for it, in the same places, only to know whether the
 # default pack can have CUDA kernels.

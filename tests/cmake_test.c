@@ -31,7 +31,7 @@ static const char *install(void) {
 
 static void configure(const char *generator, const char *language, const char *from, const char *where) {
     test_write("inputs/shapes.csv", SHAPE_LIST);
-    test_write_safetensors("inputs/model/a.safetensors", TENSORS(GATE, "up_proj.weight F32 48x40"));
+    test_write_safetensors("inputs/model [v2]/a.safetensors", TENSORS(GATE, "up_proj.weight F32 48x40"));
     sc_database *tunings = NULL;
     ASSERT_OK(sc_database_open(test_scratch("inputs/tunings.db"), true, &tunings));
     sc_database_close(tunings);
@@ -71,9 +71,9 @@ Test(cmake, a_moved_package_serves_and_rebuilds_exactly_when_an_input_changes) {
 
     touch("inputs/tunings.db");
     cr_expect_eq(build(), 1);
-    test_write_safetensors("inputs/model/b.safetensors", TENSORS("down_proj.weight F32 40x48"));
+    test_write_safetensors("inputs/model [v2]/b.safetensors", TENSORS("down_proj.weight F32 40x48"));
     cr_expect_eq(build(), 1);
-    cr_assert_eq(unlink(test_scratch("inputs/model/b.safetensors")), 0);
+    cr_assert_eq(unlink(test_scratch("inputs/model [v2]/b.safetensors")), 0);
     cr_expect_eq(build(), 1);
     touch("moved/share/shapecut/templates/ops/linear.lua");
     cr_expect_eq(build(), 2);

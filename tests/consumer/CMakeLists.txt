@@ -39,6 +39,7 @@ endforeach()
 
 # INPUTS holds what the tests change between builds.
 shapecut_add_kernels(runtime SHAPES ${INPUTS}/shapes.csv ARCHS cpu TUNINGS ${INPUTS}/tunings.db)
-shapecut_add_kernels(runtime_static MODEL ${INPUTS}/model BATCHES 1 2 FUSE TP 2 SET dtype=f32 ARCHS cpu NAME model)
+shapecut_add_kernels(runtime_static MODEL "${INPUTS}/model [v2]" BATCHES 1 2 FUSE TP 2 SET dtype=f32 ARCHS cpu
+                     NAME model)
 target_compile_definitions(runtime PRIVATE HEADER="runtime_kernels.h" ADD=runtime_kernels_add)
 target_compile_definitions(runtime_static PRIVATE HEADER="model.h" ADD=model_add)
