@@ -2,6 +2,7 @@
  * file system do not have. */
 #include "database.h"
 
+#include <float.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,9 @@
 enum {
     APPLICATION_ID = 0x73637574, /* "scut" */
     SCHEMA_VERSION = 1,
-    PATIENCE_MS = 120000, /* for another process's transaction */
+    PATIENCE_MS = 120000,    /* for another process's transaction */
+    OLDEST_SQLITE = 3031000, /* the first with all the settings of `connect_to` */
+    LONGEST_ROW = 1 << 20,
 };
 
 typedef enum { PUT, MERGE, REMOVE, SELECT_ALL, SELECT_PROBLEM, STATEMENT_COUNT } statement_kind;
@@ -30,12 +33,17 @@ static const struct {
 static shapecut_status check(const sc_database *database, int code) {
     if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE)
         return SHAPECUT_OK;
+    if (code == SQLITE_NOMEM)
+        return sc_no_memory();
     if (code == SQLITE_NOTADB)
         return sc_invalid(
             "%s: this is not a tuning database; 'shapecut db import' reads exported text into one",
             database->path);
-    if (code == SQLITE_CORRUPT)
+    if (code == SQLITE_CORRUPT || code == SQLITE_TOOBIG)
         return sc_invalid("%s: the database is damaged or cut short", database->path);
+    if (code == SQLITE_ERROR) /* our statements are sound, so the tables are not ours */
+        return sc_invalid("%s: the database has been altered: %s", database->path,
+                          sqlite3_errmsg(database->sql));
     const int cause =
         code == SQLITE_CANTOPEN || code == SQLITE_IOERR ? sqlite3_system_errno(database->sql) : 0;
     return sc_fail(SHAPECUT_ERROR_IO, "%s: %s%s%s", database->path, sqlite3_errmsg(database->sql),
@@ -88,9 +96,11 @@ static shapecut_status identify(const sc_database *database, bool *blank) {
                                 "FROM pragma_application_id, pragma_user_version";
     sqlite3_stmt *statement = NULL;
     SC_TRY(check(database, sqlite3_prepare_v2(database->sql, query, -1, &statement, NULL)));
-    const shapecut_status status = check(database, sqlite3_step(statement));
-    const int application = sqlite3_column_int(statement, 0), version = sqlite3_column_int(statement, 1);
-    *blank = !application && !version && !sqlite3_column_int(statement, 2);
+    const int code = sqlite3_step(statement);
+    const shapecut_status status = check(database, code);
+    const int application = code == SQLITE_ROW ? sqlite3_column_int(statement, 0) : 0;
+    const int version = code == SQLITE_ROW ? sqlite3_column_int(statement, 1) : 0;
+    *blank = code == SQLITE_ROW && !application && !version && !sqlite3_column_int(statement, 2);
     sqlite3_finalize(statement);
     if (status != SHAPECUT_OK || *blank)
         return status;
@@ -113,22 +123,42 @@ static shapecut_status initialise(sc_database *database) {
     return sc_database_end(database, status);
 }
 
-/* Even a reader asks for write access, which it needs to roll back what a killed writer left. */
-static shapecut_status attach(sc_database *database, const char *path, bool create) {
+/* People pass databases around, so one may not bring SQL of its own, in views or triggers. */
+static shapecut_status connect_to(sc_database *database, const char *path, bool create) {
+    static const int settings[][2] = {{SQLITE_DBCONFIG_DEFENSIVE, 1},
+                                      {SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0},
+                                      {SQLITE_DBCONFIG_ENABLE_TRIGGER, 0},
+                                      {SQLITE_DBCONFIG_ENABLE_VIEW, 0}};
+    if (sqlite3_libversion_number() < OLDEST_SQLITE)
+        return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "SQLite %s is too old: shapecut needs 3.31",
+                       sqlite3_libversion());
     /* SQLite gives names such as ":memory:" and "file:x" meanings of their own. */
     char *name = path ? sc_sprintf("%s%s", *path == '/' ? "" : "./", path) : sc_sprintf(":memory:");
     const int code = sqlite3_open_v2(name, &database->sql,
                                      SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), NULL);
     free(name);
     SC_TRY(check(database, code));
-    sqlite3_busy_timeout(database->sql, PATIENCE_MS);
+    for (size_t i = 0; i < SC_COUNT(settings); i++)
+        SC_TRY(
+            check(database, sqlite3_db_config(database->sql, settings[i][0], settings[i][1], (int *)NULL)));
+    sqlite3_limit(database->sql, SQLITE_LIMIT_LENGTH, LONGEST_ROW);
+    return check(database, sqlite3_busy_timeout(database->sql, PATIENCE_MS));
+}
+
+/* Even a reader asks for write access, which it needs to roll back what a killed writer left. Without the
+ * right to write, SQLite opens the file for reading and says nothing. */
+static shapecut_status attach(sc_database *database, const char *path, bool create) {
+    SC_TRY(connect_to(database, path, create));
+    if (create && sqlite3_db_readonly(database->sql, "main") == 1)
+        return sc_invalid("%s: the database cannot be written", database->path);
     bool blank = false;
     SC_TRY(identify(database, &blank));
     if (!blank)
         return SHAPECUT_OK;
     if (path && !create) {
-        sqlite3_close(database->sql);
-        SC_TRY(check(database, sqlite3_open(":memory:", &database->sql)));
+        SC_TRY(check(database, sqlite3_close(database->sql)));
+        database->sql = NULL;
+        SC_TRY(connect_to(database, NULL, true));
     }
     return initialise(database);
 }
@@ -157,7 +187,7 @@ void sc_database_close(sc_database *database) {
 
 shapecut_status sc_database_default_path(char **path) {
     const char *data = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
-    if (data && *data)
+    if (data && *data == '/')
         *path = sc_sprintf("%s/shapecut/tunings.db", data);
     else if (home && *home)
         *path = sc_sprintf("%s/.local/share/shapecut/tunings.db", home);
@@ -210,30 +240,37 @@ static shapecut_status prepare(sc_database *database, sc_table table, statement_
     return check(database, code);
 }
 
-static void bind_field(sqlite3_stmt *statement, int index, const sc_column *column, const sc_record *record) {
+static int bind_field(sqlite3_stmt *statement, int index, const sc_column *column, const sc_record *record) {
     const void *field = (const char *)record + column->offset;
     if (column->kind == SC_TEXT)
-        sqlite3_bind_text(statement, index, field, -1, SQLITE_STATIC);
-    else if (column->kind == SC_VERDICT)
-        sqlite3_bind_text(statement, index, sc_verdict_name(*(const sc_verdict *)field), -1, SQLITE_STATIC);
-    else if (column->kind == SC_DECIMAL)
-        sqlite3_bind_double(statement, index, *(const double *)field);
-    else
-        sqlite3_bind_int64(statement, index, *(const int64_t *)field);
+        return sqlite3_bind_text(statement, index, field, -1, SQLITE_STATIC);
+    if (column->kind == SC_VERDICT)
+        return sqlite3_bind_text(statement, index, sc_verdict_name(*(const sc_verdict *)field), -1,
+                                 SQLITE_STATIC);
+    if (column->kind == SC_DECIMAL)
+        return sqlite3_bind_double(statement, index, *(const double *)field);
+    return sqlite3_bind_int64(statement, index, *(const int64_t *)field);
+}
+
+/* Text that is bound without a copy must last until it is unbound, which resetting does not do. */
+static void release(sqlite3_stmt *statement) {
+    sqlite3_reset(statement);
+    sqlite3_clear_bindings(statement);
 }
 
 static shapecut_status change(sc_database *database, sc_table table, statement_kind kind,
                               const sc_record *record) {
     sqlite3_stmt *statement = NULL;
     SC_TRY(prepare(database, table, kind, &statement));
-    for (int index = 1; index <= sqlite3_bind_parameter_count(statement); index++) {
+    int code = SQLITE_OK;
+    for (int index = 1; code == SQLITE_OK && index <= sqlite3_bind_parameter_count(statement); index++) {
         const sc_column *column = sc_columns;
         while (strcmp(column->name, sqlite3_bind_parameter_name(statement, index) + 1) != 0)
             column++;
-        bind_field(statement, index, column, record);
+        code = bind_field(statement, index, column, record);
     }
-    const shapecut_status status = check(database, sqlite3_step(statement));
-    sqlite3_reset(statement);
+    const shapecut_status status = check(database, code == SQLITE_OK ? sqlite3_step(statement) : code);
+    release(statement);
     return status;
 }
 
@@ -249,20 +286,34 @@ shapecut_status sc_database_remove(sc_database *database, sc_table table, const 
     return change(database, table, REMOVE, record);
 }
 
-static shapecut_status read_row(const sc_database *database, sqlite3_stmt *statement, sc_record *record) {
-    for (int i = 0; i < SC_COLUMN_COUNT; i++) {
-        const sc_column *column = &sc_columns[i];
-        void *field = (char *)record + column->offset;
-        if (column->kind == SC_DECIMAL) {
-            *(double *)field = sqlite3_column_double(statement, i);
-        } else if (column->kind == SC_INTEGER || column->kind == SC_MOMENT) {
-            *(int64_t *)field = sqlite3_column_int64(statement, i);
-        } else {
-            const char *text = (const char *)sqlite3_column_text(statement, i);
-            if (sc_record_scan(record, column, text ? text : "") != SHAPECUT_OK)
-                return sc_fail_at(SHAPECUT_ERROR_INVALID, "%s: a row is damaged", database->path);
-        }
+/* A column's declared type does not bind SQLite, so any cell may hold anything. */
+static shapecut_status read_cell(sqlite3_stmt *statement, int index, sc_record *record) {
+    const sc_column *column = &sc_columns[index];
+    void *field = (char *)record + column->offset;
+    const int type = sqlite3_column_type(statement, index);
+    if (column->kind == SC_TEXT || column->kind == SC_VERDICT) {
+        if (type != SQLITE_TEXT)
+            return sc_invalid("%s is not text", column->name);
+        return sc_record_scan(record, column, sc_needed((void *)sqlite3_column_text(statement, index)));
     }
+    const double value = sqlite3_column_double(statement, index);
+    const double most = column->kind == SC_INTEGER  ? UINT32_MAX
+                        : column->kind == SC_MOMENT ? SC_LAST_MOMENT
+                                                    : DBL_MAX;
+    if (type != (column->kind == SC_DECIMAL ? SQLITE_FLOAT : SQLITE_INTEGER) ||
+        !(value >= 0 && value <= most))
+        return sc_invalid("%s is not a number from 0 to %g", column->name, most);
+    if (column->kind == SC_DECIMAL)
+        *(double *)field = value;
+    else
+        *(int64_t *)field = (int64_t)value;
+    return SHAPECUT_OK;
+}
+
+static shapecut_status read_row(const sc_database *database, sqlite3_stmt *statement, sc_record *record) {
+    for (int i = 0; i < SC_COLUMN_COUNT; i++)
+        if (read_cell(statement, i, record) != SHAPECUT_OK)
+            return sc_fail_at(SHAPECUT_ERROR_INVALID, "%s: a row is damaged", database->path);
     return SHAPECUT_OK;
 }
 
@@ -270,10 +321,10 @@ shapecut_status sc_database_visit(sc_database *database, sc_table table, sc_filt
                                   void *state) {
     sqlite3_stmt *statement = NULL;
     SC_TRY(prepare(database, table, filter.problem ? SELECT_PROBLEM : SELECT_ALL, &statement));
-    sqlite3_bind_text(statement, 1, filter.problem, -1, SQLITE_STATIC);
-    sqlite3_bind_text(statement, 2, filter.arch, -1, SQLITE_STATIC);
-    sqlite3_bind_text(statement, 3, filter.device, -1, SQLITE_STATIC);
+    const char *const wanted[] = {filter.problem, filter.arch, filter.device};
     shapecut_status status = SHAPECUT_OK;
+    for (size_t i = 0; status == SHAPECUT_OK && i < SC_COUNT(wanted); i++)
+        status = check(database, sqlite3_bind_text(statement, (int)i + 1, wanted[i], -1, SQLITE_STATIC));
     int code = SQLITE_OK;
     sc_record record = {0};
     while (status == SHAPECUT_OK && (code = sqlite3_step(statement)) == SQLITE_ROW) {
@@ -283,7 +334,7 @@ shapecut_status sc_database_visit(sc_database *database, sc_table table, sc_filt
     }
     if (status == SHAPECUT_OK)
         status = check(database, code);
-    sqlite3_reset(statement);
+    release(statement);
     return status;
 }
 

@@ -1,8 +1,10 @@
 #include "export.h"
 
+#include "sheet.h"
 #include "space.h"
-#include "tsv.h"
+#include "text.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +13,7 @@
 
 #define BANNER "# shapecut tunings, version "
 
-enum { TEXT_VERSION = 1 };
+enum { TEXT_VERSION = 1, MOST_BYTES = 128 << 20, MOST_ROWS = 250000 };
 
 /* Only failures have a reason, and none of them wins. */
 static bool is_exported(const sc_column *column) {
@@ -35,17 +37,26 @@ shapecut_status sc_export(sc_database *database, sc_filter filter, sc_buffer *te
     return sc_database_visit(database, SC_WINNERS, filter, export_row, text);
 }
 
-typedef struct {
-    sc_database *database;
-    size_t places[SC_COLUMN_COUNT]; /* of our columns among the file's */
-} importer;
+static shapecut_status scan_cell(const sc_sheet *row, const sc_column *column, sc_record *record) {
+    if (column->kind != SC_INTEGER && column->kind != SC_DECIMAL)
+        return sc_record_scan(record, column, sc_sheet_cell(row, column->name));
+    double number = 0;
+    SC_TRY(sc_sheet_number(row, column->name, &number));
+    return sc_record_set_number(record, column, number);
+}
 
-static shapecut_status import_row(void *state, const char *const *cells) {
-    const importer *into = state;
+static void lower(char *text) {
+    for (; *text; text++)
+        *text = (char)tolower((unsigned char)*text);
+}
+
+static shapecut_status import_row(void *database, const sc_sheet *row) {
     sc_record record = {0};
     for (int i = 0; i < SC_COLUMN_COUNT; i++)
         if (is_exported(&sc_columns[i]))
-            SC_TRY(sc_record_scan(&record, &sc_columns[i], cells[into->places[i]]));
+            SC_TRY(scan_cell(row, &sc_columns[i], &record));
+    lower(record.variant);
+    lower(record.arch);
     sc_problem problem;
     SC_TRY(sc_problem_parse(record.problem, &problem));
     SC_SET_TEXT(record.problem, sc_problem_spell(&problem).text);
@@ -56,32 +67,40 @@ static shapecut_status import_row(void *state, const char *const *cells) {
     if (record.result.verdict != SC_SETTLED && record.result.verdict != SC_PARTIAL)
         return sc_invalid("status is '%s', but a winner is settled or partial",
                           sc_verdict_name(record.result.verdict));
-    return sc_database_merge(into->database, SC_WINNERS, &record);
+    return sc_database_merge(database, SC_WINNERS, &record);
 }
 
-static shapecut_status import_table(sc_database *database, sc_tsv *tsv) {
-    if (strncmp(tsv->first_line, BANNER, strlen(BANNER)) != 0)
-        return sc_invalid("%s:1: this is neither a tuning database nor an export, which starts with '" BANNER
-                          "%d'",
-                          tsv->path, TEXT_VERSION);
-    const char *version = tsv->first_line + strlen(BANNER);
-    if (strtol(version, NULL, 10) != TEXT_VERSION)
-        return sc_invalid("%s:1: the tunings have version %.20s, but this shapecut reads version %d",
-                          tsv->path, version, TEXT_VERSION);
-    importer into = {.database = database};
-    for (int i = 0; i < SC_COLUMN_COUNT; i++)
-        if (is_exported(&sc_columns[i]))
-            SC_TRY(sc_tsv_column(tsv, sc_columns[i].name, &into.places[i]));
+/* Files that were joined have a banner each, and one that went through `grep` or a script may have none. */
+static shapecut_status check_versions(const char *path, const char *text) {
+    for (const char *at = text; at && (at = strstr(at, BANNER)); at++) {
+        const char *version = at + strlen(BANNER);
+        if (strtol(version, NULL, 10) != TEXT_VERSION)
+            return sc_invalid("%s:%zu: the tunings have version %.*s, but this shapecut reads version %d",
+                              path, sc_text_line(text, at), (int)strspn(version, "0123456789"), version,
+                              TEXT_VERSION);
+    }
+    return SHAPECUT_OK;
+}
+
+/* A later version's columns may be others, so its number is the first thing to complain of. */
+static shapecut_status import_sheet(sc_database *database, const char *path, const sc_sheet_kind *kind,
+                                    sc_sheet *sheet) {
+    const shapecut_status opened = sc_sheet_open(path, kind, sheet);
+    SC_TRY(check_versions(path, sheet->text.data));
+    SC_TRY(opened);
     SC_TRY(sc_database_begin(database));
-    return sc_database_end(database, sc_tsv_rows(tsv, import_row, &into));
+    return sc_database_end(database, sc_sheet_rows(sheet, import_row, database));
 }
 
 shapecut_status sc_import(sc_database *database, const char *path) {
-    sc_tsv tsv = {0};
-    shapecut_status status = sc_tsv_open(path, &tsv);
-    if (status == SHAPECUT_OK)
-        status = import_table(database, &tsv);
-    sc_tsv_close(&tsv);
+    const char *titles[SC_COLUMN_COUNT + 1] = {0};
+    for (int i = 0, count = 0; i < SC_COLUMN_COUNT; i++)
+        if (is_exported(&sc_columns[i]))
+            titles[count++] = sc_columns[i].name;
+    const sc_sheet_kind kind = {"an export of tunings", titles, MOST_BYTES, MOST_ROWS};
+    sc_sheet sheet = {0};
+    const shapecut_status status = import_sheet(database, path, &kind, &sheet);
+    sc_sheet_close(&sheet);
     return status;
 }
 

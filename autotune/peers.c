@@ -1,21 +1,19 @@
 #include "peers.h"
 
-#include "tsv.h"
+#include "sheet.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SUFFIX "_us"
 
-static const struct {
-    const char *name;
-    sc_key key;
-} keys[] = {{"format", SC_KEY_WEIGHTS}, {"n", SC_KEY_N}, {"k", SC_KEY_K}, {"batch", SC_KEY_BATCH}};
+static const char *const titles[] = {"format", "n", "k", "batch", NULL};
+static const sc_key keys[] = {SC_KEY_WEIGHTS, SC_KEY_N, SC_KEY_K, SC_KEY_BATCH};
+static const sc_sheet_kind kind = {"a table of times", titles, .most_bytes = 16 << 20, .most_rows = 10000};
 
 typedef struct {
     sc_peer *peer;
-    size_t places[SC_COUNT(keys)], times;
+    char *column;
 } reader;
 
 double sc_peer_find(const sc_peer *peer, const sc_problem *problem) {
@@ -28,19 +26,18 @@ double sc_peer_find(const sc_peer *peer, const sc_problem *problem) {
     return 0;
 }
 
-static shapecut_status take_row(void *state, const char *const *cells) {
+static shapecut_status take_row(void *state, const sc_sheet *cells) {
     const reader *from = state;
     sc_peer_time row;
     SC_TRY(sc_problem_begin(&row.problem, "linear"));
     for (size_t i = 0; i < SC_COUNT(keys); i++)
-        SC_TRY(sc_problem_set(&row.problem, keys[i].key, cells[from->places[i]]));
-    const char *text = cells[from->times];
+        SC_TRY(sc_problem_set(&row.problem, keys[i], sc_sheet_cell(cells, titles[i])));
+    const char *text = sc_sheet_cell(cells, from->column);
     if (!*text || strcmp(text, "-") == 0)
         return SHAPECUT_OK;
-    char *end = NULL;
-    row.microseconds = strtod(text, &end);
-    if (*end || !isfinite(row.microseconds) || row.microseconds <= 0)
-        return sc_invalid("the time '%.40s' is not a number above 0, such as 12.5, nor '-' for none", text);
+    SC_TRY(sc_sheet_number(cells, from->column, &row.microseconds));
+    if (row.microseconds <= 0)
+        return sc_invalid("the time '%.40s' is neither above 0 nor '-' for none", text);
     const double earlier = sc_peer_find(from->peer, &row.problem);
     if (earlier > 0 && earlier != row.microseconds)
         return sc_invalid("an earlier row gives this format, n, k and batch another time");
@@ -56,29 +53,30 @@ static size_t stem_length(const char *name) {
                : length;
 }
 
-static shapecut_status read_table(sc_tsv *tsv, const char *column, sc_peer *peer) {
-    reader from = {.peer = peer};
-    for (size_t i = 0; i < SC_COUNT(keys); i++)
-        SC_TRY(sc_tsv_column(tsv, keys[i].name, &from.places[i]));
-    for (size_t i = 0; !column && i < tsv->header.count; i++) {
-        const char *name = tsv->header.items[i];
+static shapecut_status read_table(sc_sheet *sheet, const char *column, sc_peer *peer) {
+    for (size_t i = 0; !column && i < sheet->titles.count; i++) {
+        const char *name = sheet->titles.items[i];
         if (name[stem_length(name)] && strcasecmp(name, "floor" SUFFIX) != 0)
             column = name;
     }
     if (!column)
         return sc_invalid("%s:%zu: no column's name ends in " SUFFIX "; name the times with --peer-column",
-                          tsv->path, tsv->line);
-    SC_TRY(sc_tsv_column(tsv, column, &from.times));
+                          sheet->path, sheet->line);
+    if (!sc_sheet_has(sheet, column))
+        return sc_invalid("%s:%zu: the header has no column '%s'", sheet->path, sheet->line, column);
     peer->name = sc_sprintf("%.*s", (int)stem_length(column), column);
-    return sc_tsv_rows(tsv, take_row, &from);
+    reader from = {peer, sc_sprintf("%s", column)};
+    const shapecut_status status = sc_sheet_rows(sheet, take_row, &from);
+    free(from.column);
+    return status;
 }
 
 shapecut_status sc_peer_read(const char *path, const char *column, sc_peer *peer) {
-    sc_tsv tsv = {0};
-    shapecut_status status = sc_tsv_open(path, &tsv);
+    sc_sheet sheet = {0};
+    shapecut_status status = sc_sheet_open(path, &kind, &sheet);
     if (status == SHAPECUT_OK)
-        status = read_table(&tsv, column, peer);
-    sc_tsv_close(&tsv);
+        status = read_table(&sheet, column, peer);
+    sc_sheet_close(&sheet);
     return status;
 }
 

@@ -1,5 +1,7 @@
 #include "record.h"
 
+#include "csv.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -7,6 +9,7 @@
 #include <string.h>
 #include <time.h>
 
+#define MOST_NUMBER 4e9
 #define FIELD(member) .offset = offsetof(sc_record, member), .size = sizeof(((sc_record *)0)->member)
 
 const sc_column sc_columns[SC_COLUMN_COUNT] = {
@@ -40,7 +43,7 @@ const char *sc_verdict_name(sc_verdict verdict) {
 
 bool sc_verdict_find(const char *name, sc_verdict *verdict) {
     for (sc_verdict i = 0; i < SC_VERDICT_COUNT; i++)
-        if (strcmp(verdict_names[i], name) == 0) {
+        if (strcasecmp(verdict_names[i], name) == 0) {
             *verdict = i;
             return true;
         }
@@ -69,13 +72,22 @@ static void print_moment(int64_t milliseconds, sc_buffer *text) {
     sc_buffer_printf(text, "%s.%03dZ", day_and_time, (int)(milliseconds % 1000));
 }
 
+/* Also as pandas and others write it back: "2030-01-31 23:59:00.123000+00:00". Without a zone it is UTC. */
 static bool scan_moment(const char *text, int64_t *milliseconds) {
-    struct tm parts = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S.", &parts);
-    if (!rest || strspn(rest, "0123456789") != 3 || strcmp(rest + 3, "Z") != 0)
+    struct tm parts = {0}, zone = {0};
+    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+    rest = rest && *rest && strchr("Tt ", *rest) ? strptime(rest + 1, "%H:%M:%S", &parts) : NULL;
+    if (!rest)
         return false;
-    *milliseconds = timegm(&parts) * 1000 + strtol(rest, NULL, 10);
-    return *milliseconds >= 0;
+    *milliseconds = 0;
+    const bool has_fraction = *rest == '.';
+    rest += has_fraction;
+    for (int64_t worth = 100; has_fraction && *rest >= '0' && *rest <= '9'; worth /= 10)
+        *milliseconds += worth * (*rest++ - '0');
+    if (*rest)
+        rest = *rest == 'z' ? rest + 1 : strptime(rest, "%z", &zone);
+    *milliseconds += (timegm(&parts) - zone.tm_gmtoff) * 1000;
+    return rest && !*rest && *milliseconds >= 0 && (double)*milliseconds <= SC_LAST_MOMENT;
 }
 
 void sc_record_print(const sc_record *record, const sc_column *column, sc_buffer *text) {
@@ -83,7 +95,7 @@ void sc_record_print(const sc_record *record, const sc_column *column, sc_buffer
     char digits[512];
     switch (column->kind) {
     case SC_TEXT:
-        sc_buffer_printf(text, "%s", (const char *)field);
+        sc_csv_write(text, field);
         break;
     case SC_INTEGER:
         sc_buffer_printf(text, "%" PRId64, *(const int64_t *)field);
@@ -107,13 +119,12 @@ static double rounded(double value, const sc_column *column) {
     return strtod(digits, NULL);
 }
 
-static shapecut_status scan_number(void *field, const sc_column *column, const char *text) {
+shapecut_status sc_record_set_number(sc_record *record, const sc_column *column, double value) {
+    void *field = (char *)record + column->offset;
     const bool whole = column->kind == SC_INTEGER;
-    char *end = NULL;
-    const double value = strtod(text, &end);
-    if (end == text || *end || !(value >= 0 && value <= UINT32_MAX) || (whole && value != floor(value)))
-        return sc_invalid("%s is '%.40s', not %s", column->name, text,
-                          whole ? "a whole number such as 132" : "a number such as 12.5");
+    if (!(value >= 0 && value <= MOST_NUMBER) || (whole && value != floor(value)))
+        return sc_invalid("%s is '%g', not %s from 0 to %g", column->name, value,
+                          whole ? "a whole number" : "a number", MOST_NUMBER);
     if (whole)
         *(int64_t *)field = (int64_t)value;
     else
@@ -123,24 +134,15 @@ static shapecut_status scan_number(void *field, const sc_column *column, const c
 
 shapecut_status sc_record_scan(sc_record *record, const sc_column *column, const char *text) {
     void *field = (char *)record + column->offset;
-    switch (column->kind) {
-    case SC_TEXT:
-        if (strlen(text) >= column->size)
-            return sc_invalid("%s is longer than %zu characters", column->name, column->size - 1);
+    if (column->kind == SC_MOMENT && !scan_moment(text, field))
+        return sc_invalid("%s is '%.40s', not a time such as 2030-01-31T23:59:00.000Z", column->name, text);
+    if (column->kind == SC_VERDICT && !sc_verdict_find(text, field))
+        return sc_invalid("%s is '%.40s', not a status such as settled", column->name, text);
+    if (column->kind == SC_TEXT && strlen(text) >= column->size)
+        return sc_invalid("%s is longer than %zu characters", column->name, column->size - 1);
+    if (column->kind == SC_TEXT)
         sc_set_text(field, column->size, text);
-        return SHAPECUT_OK;
-    case SC_MOMENT:
-        if (!scan_moment(text, field))
-            return sc_invalid("%s is '%.40s', not a time such as 2030-01-31T23:59:00.000Z", column->name,
-                              text);
-        return SHAPECUT_OK;
-    case SC_VERDICT:
-        if (!sc_verdict_find(text, field))
-            return sc_invalid("%s is '%.40s', not a status such as settled", column->name, text);
-        return SHAPECUT_OK;
-    default:
-        return scan_number(field, column, text);
-    }
+    return SHAPECUT_OK;
 }
 
 void sc_record_stamp(sc_record *record) {

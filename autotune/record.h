@@ -45,6 +45,8 @@ typedef struct {
     int64_t measured; /* milliseconds since 1970 */
 } sc_record;
 
+#define SC_LAST_MOMENT 2.5e14 /* while years have four digits */
+
 typedef SC_LIST(sc_record) sc_records;
 
 typedef enum { SC_TEXT, SC_INTEGER, SC_DECIMAL, SC_MOMENT, SC_VERDICT } sc_column_kind;
@@ -61,8 +63,11 @@ enum { SC_COLUMN_COUNT = 16 };
 
 extern const sc_column sc_columns[SC_COLUMN_COUNT];
 
-/* Appends a field as text, and sets one from text. */
+/* Appends a field as the cell of a table. */
 void sc_record_print(const sc_record *record, const sc_column *column, sc_buffer *text);
+
+/* The first sets an integer or a decimal, and the second a field of any other kind. */
+shapecut_status sc_record_set_number(sc_record *record, const sc_column *column, double value);
 shapecut_status sc_record_scan(sc_record *record, const sc_column *column, const char *text);
 
 /* Sets the time of measurement to now, and rounds the numbers to what an export keeps of them. */

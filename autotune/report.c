@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include "csv.h"
 #include "grid.h"
 
 #include <inttypes.h>
@@ -175,14 +176,9 @@ void sc_report_print(const sc_report *report) {
             print_means(report, yardstick);
 }
 
-/* A spreadsheet would run text that starts like a formula; an apostrophe keeps it text. */
 static void add_text(sc_buffer *text, const char *field, const char *after) {
-    const char *quote = strpbrk(field, ",;\"\t\r\n") ? "\"" : "";
-    const char first = field[strspn(field, " ")];
-    sc_buffer_printf(text, "%s%s", quote, first && strchr("=+-@\t\r\n", first) ? "'" : "");
-    for (; *field; field++)
-        sc_buffer_printf(text, "%s%c", *field == '"' ? "\"" : "", *field);
-    sc_buffer_printf(text, "%s%s", quote, after);
+    sc_csv_write(text, field);
+    sc_buffer_printf(text, "%s", after);
 }
 
 static void add_time(sc_buffer *text, double microseconds) {

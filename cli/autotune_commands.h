@@ -3,24 +3,12 @@
 #define SC_AUTOTUNE_COMMANDS_H
 
 #include "command.h"
-#include "layers.h"
 #include "rig.h"
 
 shapecut_status sc_tune_command(int argc, char **argv);
 shapecut_status sc_check_command(int argc, char **argv);
 shapecut_status sc_bench_command(int argc, char **argv);
 shapecut_status sc_db_command(int argc, char **argv);
-
-/* Where tunings come from. */
-typedef struct {
-    const char *path;
-    bool no_shipped;
-} sc_tuning_options;
-
-#define SC_TUNING_OPTIONS(options, help)                                                                   \
-    {"db", 0, "FILE", help, .value = &(options).path}, {                                                   \
-        "no-shipped", 0, NULL, "ignore the tunings that come with shapecut", .flag = &(options).no_shipped \
-    }
 
 #define SC_DEVICE_OPTION(name) \
     {"device", 0, "NAME", "cuda:1, or cpu for the emulator (default: the first GPU)", .value = &(name)}

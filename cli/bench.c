@@ -23,7 +23,7 @@ typedef struct {
     sc_bench_row *rows;
     double bandwidth, seconds;
     bool without_cublas, without_lt;
-} session;
+} bench_run;
 
 static void add_both_modes(sc_shapes *shapes) {
     for (size_t i = 0; i < shapes->count; i++)
@@ -58,7 +58,7 @@ static sc_problem dense_twin(const sc_problem *problem) {
 }
 
 /* A peer's failure costs only its own time, or if it is absent its column. */
-static double time_peer(session *run, const sc_problem *twin, sc_subject subject) {
+static double time_peer(bench_run *run, const sc_problem *twin, sc_subject subject) {
     sc_reading reading;
     const shapecut_status status =
         sc_meter_measure(&run->rig.meter, &(sc_request){twin, subject, .time = true}, &reading);
@@ -72,7 +72,7 @@ static double time_peer(session *run, const sc_problem *twin, sc_subject subject
     return reading.result.microseconds;
 }
 
-static void time_cublas(session *run, sc_bench_row *row) {
+static void time_cublas(bench_run *run, sc_bench_row *row) {
     const sc_problem twin = dense_twin(&row->shape->problem);
     if (strcmp(twin.op, "linear") != 0 || !twin.n || !twin.k || !twin.batch)
         return;
@@ -91,7 +91,7 @@ static void time_cublas(session *run, sc_bench_row *row) {
 }
 
 /* False if our kernel failed. The other rows are measured all the same. */
-static bool measure_row(session *run, sc_bench_row *row) {
+static bool measure_row(bench_run *run, sc_bench_row *row) {
     const sc_problem *problem = &row->shape->problem;
     const sc_request request = {problem, .pack = &run->pack, .verify = true, .time = true,
                                 .seconds = run->seconds};
@@ -115,7 +115,7 @@ static shapecut_status read_pack(const char *path, sc_buffer *bytes) {
     return status == SHAPECUT_OK ? status : sc_fail_at(SHAPECUT_ERROR_INVALID, "%s", path);
 }
 
-static shapecut_status read_inputs(const bench_options *options, session *run) {
+static shapecut_status read_inputs(const bench_options *options, bench_run *run) {
     if (options->pack && (options->general || options->tunings.path))
         return sc_invalid("a pack has its kernels chosen already; leave out --general and --db");
     if (options->peer_column && !options->peer)
@@ -147,7 +147,7 @@ static shapecut_status save(const char *path, void (*render)(const sc_report *, 
     return status;
 }
 
-static shapecut_status publish(const bench_options *options, const session *run, size_t count) {
+static shapecut_status publish(const bench_options *options, const bench_run *run, size_t count) {
     const sc_meter *meter = &run->rig.meter;
     const sc_report report = {meter->device.name, peer_name(options, run->peer.name), run->rows, count};
     printf("%s, %s", meter->device.name, meter->device.driver_version);
@@ -182,7 +182,7 @@ static shapecut_status show_saved(const bench_options *options, const sc_command
     return status;
 }
 
-static shapecut_status bench(const bench_options *options, sc_command *command, session *run) {
+static shapecut_status bench(const bench_options *options, sc_command *command, bench_run *run) {
     const sc_shapes *shapes = &command->shapes;
     const sc_tuning_source tunings = sc_layers_source(&run->layers);
     if (!shapes->count)
@@ -234,7 +234,7 @@ shapecut_status sc_bench_command(int argc, char **argv) {
         "that memory bandwidth sets. Unless a problem names a launch mode, all are\n"
         "timed in both.",
         SC_WITH_PROBLEMS | SC_PROBLEMS_OPTIONAL | SC_WITH_COMPILER, options, SC_COUNT(options)};
-    session run = {0};
+    bench_run run = {0};
     sc_command command = {0};
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)

@@ -1,4 +1,4 @@
-#include "autotune_commands.h"
+#include "command.h"
 #include "files.h"
 
 #include <stdio.h>
@@ -37,13 +37,12 @@ static shapecut_status add_targets(sc_build *build, const build_options *options
     return status;
 }
 
-static shapecut_status build_pack(const build_options *options, const sc_command *command,
-                                  const sc_tuning_source *tunings) {
+static shapecut_status build_pack(const build_options *options, const sc_command *command) {
     if (!options->output)
         return sc_invalid("build needs -o FILE");
     if (!options->archs && !options->general_archs)
         return sc_invalid("build needs --arch, such as --arch sm_80,sm_90");
-    sc_build *build = sc_build_begin(command->generator, command->compiler, tunings);
+    sc_build *build = sc_build_begin(command->generator, command->compiler, &command->tunings);
     sc_buffer pack = {0};
     shapecut_status status = add_targets(build, options, command, true);
     if (status == SHAPECUT_OK)
@@ -59,7 +58,6 @@ static shapecut_status build_pack(const build_options *options, const sc_command
 
 shapecut_status sc_build_command(int argc, char **argv) {
     build_options chosen = {0};
-    sc_tuning_options tuned = {0};
     const sc_option options[] = {
         {"arch", 0, "LIST", "architectures or GPUs: sm_80,sm_90,gfx942,cpu", .value = &chosen.archs},
         {"general-arch", 0, "LIST", "these get general kernels only, for every type; compute_80 is PTX",
@@ -67,23 +65,18 @@ shapecut_status sc_build_command(int argc, char **argv) {
         {"variant", 0, "TEXT", "this variant for each problem, so that an override can force it",
          .value = &chosen.variant},
         {"output", 'o', "FILE", "write the pack here", .value = &chosen.output},
-        SC_TUNING_OPTIONS(tuned, "lay this database or export over the shipped tunings"),
     };
     const sc_command_spec spec = {"build [PROBLEMS] --arch LIST -o FILE [options]",
                                   "Compiles a pack: each problem's tuned or default kernel, and the general\n"
                                   "kernels that serve those shapes at other batches and alignments. With\n"
                                   "--general-arch, or with no problems, the pack has every general kernel.",
-                                  SC_WITH_PROBLEMS | SC_PROBLEMS_OPTIONAL | SC_WITH_COMPILER, options,
-                                  SC_COUNT(options)};
+                                  SC_WITH_PROBLEMS | SC_WITH_TUNINGS | SC_PROBLEMS_OPTIONAL |
+                                      SC_WITH_COMPILER,
+                                  options, SC_COUNT(options)};
     sc_command command = {0};
-    sc_layers layers = {0};
-    const sc_tuning_source tunings = sc_layers_source(&layers);
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)
-        status = sc_layers_open(tuned.path, SC_NAMED_ONLY, !tuned.no_shipped, &layers);
-    if (status == SHAPECUT_OK && !command.helped)
-        status = build_pack(&chosen, &command, &tunings);
-    sc_layers_close(&layers);
+        status = build_pack(&chosen, &command);
     sc_command_end(&command);
     return status;
 }

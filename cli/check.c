@@ -30,21 +30,21 @@ typedef struct {
     sc_buffer pack;
     SC_LIST(item) items;
     sc_shapes packed; /* borrows the strings of the problems that the pack serves */
-} session;
+} check_run;
 
 static bool is_of_family(const char *variant, const char *family) {
     return !family ||
            (strcspn(variant, " ") == strlen(family) && strncmp(variant, family, strlen(family)) == 0);
 }
 
-static void add_item(session *run, const sc_shape *shape, const char *variant) {
+static void add_item(check_run *run, const sc_shape *shape, const char *variant) {
     *SC_PUSH(&run->items) =
         (item){.problem = &shape->problem, .variant = variant ? sc_sprintf("%s", variant) : NULL};
     if (!variant)
         *SC_PUSH(&run->packed) = *shape;
 }
 
-static shapecut_status list_items(const check_options *options, const sc_shape *shape, session *run) {
+static shapecut_status list_items(const check_options *options, const sc_shape *shape, check_run *run) {
     const sc_rig *rig = &run->rig;
     if (options->variant &&
         !*sc_variant_hash(rig->generator, &shape->problem, &rig->target, options->variant).hex)
@@ -70,7 +70,7 @@ static void begin_item(const sc_rig *rig, item *next) {
         sc_result_reject(&next->reading.result, SC_REFUSED, shapecut_last_error());
 }
 
-static shapecut_status check_item(session *run, item *next) {
+static shapecut_status check_item(check_run *run, item *next) {
     sc_request request = run->request;
     request.problem = next->problem;
     request.pack = &run->pack;
@@ -96,7 +96,7 @@ static shapecut_status check_item(session *run, item *next) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status check_items(session *run) {
+static shapecut_status check_items(check_run *run) {
     size_t begun = 0, failed = 0;
     for (size_t i = 0; i < run->items.count; i++) {
         for (; begun < run->items.count && begun < i + COMPILED_AHEAD; begun++)
@@ -112,7 +112,7 @@ static shapecut_status check_items(session *run) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status check(const check_options *options, const sc_command *command, session *run) {
+static shapecut_status check(const check_options *options, const sc_command *command, check_run *run) {
     if ((options->all || options->family) + !!options->variant + options->general > 1)
         return sc_invalid("give only one of --all or --family, --variant and --general");
     run->request = (sc_request){.verify = true, .outliers = true};
@@ -132,7 +132,7 @@ static shapecut_status check(const check_options *options, const sc_command *com
     return check_items(run);
 }
 
-static void end_session(session *run) {
+static void end_run(check_run *run) {
     for (size_t i = 0; i < run->items.count; i++) {
         sc_candidate_free(&run->items.items[i].candidate);
         free(run->items.items[i].variant);
@@ -163,12 +163,12 @@ shapecut_status sc_check_command(int argc, char **argv) {
         "reference, on ordinary activations and on ones with outliers. Prints the\n"
         "relative L2 error.",
         SC_WITH_PROBLEMS | SC_WITH_COMPILER, options, SC_COUNT(options)};
-    session run = {0};
+    check_run run = {0};
     sc_command command = {0};
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)
         status = check(&chosen, &command, &run);
-    end_session(&run);
+    end_run(&run);
     sc_command_end(&command);
     return status;
 }

@@ -25,12 +25,14 @@ typedef struct {
 void sc_note(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    flockfile(stderr);
-    fputs("shapecut: ", stderr);
-    vfprintf(stderr, format, args);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+    char *text = NULL;
+    text = sc_needed(vasprintf(&text, format, args) < 0 ? NULL : text);
     va_end(args);
+    for (char *at = text; *at; at++) /* messages quote users' files, which may not steer a terminal */
+        if (((unsigned char)*at < ' ' && *at != '\n' && *at != '\t') || *at == '\x7f')
+            *at = '?';
+    fprintf(stderr, "shapecut: %s\n", text);
+    free(text);
 }
 
 void sc_split_commas(const char *list, sc_strings *parts) {
@@ -73,6 +75,10 @@ static void list_options(const sc_command_spec *spec, sc_command *command, share
                          option_list *options) {
     for (size_t i = 0; i < spec->option_count; i++)
         *SC_PUSH(options) = spec->options[i];
+    const sc_option tuning[] = {
+        SC_TUNING_OPTIONS(command->tuned, "lay this database or export over the shipped tunings")};
+    for (size_t i = 0; spec->wants & SC_WITH_TUNINGS && i < SC_COUNT(tuning); i++)
+        *SC_PUSH(options) = tuning[i];
     if (spec->wants & SC_WITH_PROBLEMS) {
         *SC_PUSH(options) = (sc_option){"shapes", 0, "FILE", "take problems from a CSV shape list",
                                         .values = &shared->shape_files};
@@ -83,8 +89,8 @@ static void list_options(const sc_command_spec *spec, sc_command *command, share
     if (spec->wants & WITH_SHAPES) {
         *SC_PUSH(options) = (sc_option){"batch", 0, "LIST", "a model's batches, such as 1,8 (default: 1)",
                                         .value = &shared->batches};
-        *SC_PUSH(options) = (sc_option){"fuse", 0, NULL, "join a model's q, k and v, and its gate and up",
-                                        .flag = &shared->fuse};
+        *SC_PUSH(options) = (sc_option){
+            "fuse", 0, NULL, "stack a model's q, k and v, and fuse its gate and up", .flag = &shared->fuse};
         *SC_PUSH(options) = (sc_option){"tp", 0, "N", "shard a model over N GPUs, as tensor parallelism does",
                                         .value = &shared->ranks};
         *SC_PUSH(options) =
@@ -119,11 +125,20 @@ static void print_help(const sc_command_spec *spec, const option_list *options) 
     }
 }
 
-static shapecut_status take_option(const option_list *options, int code, char **argv) {
+/* getopt takes "--dev" for "--device", which any new option could make ambiguous. */
+static bool is_abbreviated(const sc_option *option, const char *word) {
+    return strcspn(word + strlen("--"), "=") != strlen(option->name);
+}
+
+static shapecut_status take_option(const option_list *options, int code, const char *word,
+                                   const char *command) {
     for (size_t i = 0; i < options->count; i++) {
         const sc_option *option = &options->items[i];
-        if (code != option->letter && code != FIRST_LONG_CODE + (int)i)
+        if (code != option->letter && (code != FIRST_LONG_CODE + (int)i || is_abbreviated(option, word)))
             continue;
+        if (option->value && *option->value)
+            return sc_invalid("--%s is given twice%s", option->name,
+                              strcmp(option->argument, "LIST") == 0 ? "; put commas between its values" : "");
         if (option->flag)
             *option->flag = true;
         else if (option->value)
@@ -132,8 +147,8 @@ static shapecut_status take_option(const option_list *options, int code, char **
             sc_strings_add(option->values, optarg);
         return SHAPECUT_OK;
     }
-    return sc_invalid("%s %s; see 'shapecut %s --help'", argv[optind - 1],
-                      code == ':' ? "needs a value" : "is not an option", argv[0]);
+    return sc_invalid("%s %s; see 'shapecut %s --help'", word,
+                      code == ':' ? "needs a value" : "is not an option", command);
 }
 
 static shapecut_status parse_options(const option_list *options, int argc, char **argv,
@@ -150,12 +165,13 @@ static shapecut_status parse_options(const option_list *options, int argc, char 
     }
     shapecut_status status = SHAPECUT_OK;
     optind = 0;
-    for (int code = 0;
-         status == SHAPECUT_OK && (code = getopt_long(argc, argv, letters.data, longs, NULL)) != -1;)
+    for (int code = 0, word = 1;
+         status == SHAPECUT_OK && (code = getopt_long(argc, argv, letters.data, longs, NULL)) != -1;
+         word = optind)
         if (code == 1)
             sc_strings_add(positional, optarg);
         else
-            status = take_option(options, code, argv);
+            status = take_option(options, code, argv[word], argv[0]);
     for (; status == SHAPECUT_OK && optind < argc; optind++)
         sc_strings_add(positional, argv[optind]);
     sc_buffer_free(&letters);
@@ -175,13 +191,20 @@ static shapecut_status add_with_value(const sc_shape *shape, sc_key key, const c
     return SHAPECUT_OK;
 }
 
+static shapecut_status check_product(size_t problems, size_t values) {
+    if (problems * values > SC_MOST_SHAPES)
+        return sc_invalid("that would make %zu problems, and the limit is %d", problems * values,
+                          SC_MOST_SHAPES);
+    return SHAPECUT_OK;
+}
+
 static shapecut_status apply_setting(const char *setting, sc_shapes *shapes) {
     const size_t length = strcspn(setting, "=");
     char *name = sc_sprintf("%.*s", (int)length, setting);
     sc_strings values = {0};
     sc_split_commas(setting + length + (setting[length] == '='), &values);
     sc_key key = 0;
-    shapecut_status status = SHAPECUT_OK;
+    shapecut_status status = check_product(shapes->count, values.count);
     if (!sc_key_find(name, &key) || !values.count)
         status = sc_invalid("this is not a key of a problem and its values, such as batch=1,8");
     sc_shapes expanded = {0};
@@ -192,7 +215,7 @@ static shapecut_status apply_setting(const char *setting, sc_shapes *shapes) {
     *shapes = expanded;
     sc_strings_free(&values);
     free(name);
-    return status == SHAPECUT_OK ? status : sc_fail_at(status, "--set %s", setting);
+    return status == SHAPECUT_OK ? status : sc_fail_at(status, "--set %.200s", setting);
 }
 
 static shapecut_status add_argument(const char *text, sc_shapes *shapes) {
@@ -210,7 +233,8 @@ static shapecut_status add_argument(const char *text, sc_shapes *shapes) {
 static shapecut_status add_batches(const sc_shapes *model, const char *list, sc_shapes *shapes) {
     sc_strings batches = {0};
     sc_split_commas(list, &batches);
-    shapecut_status status = batches.count ? SHAPECUT_OK : sc_invalid("--batch takes a list such as 1,8");
+    shapecut_status status = batches.count ? check_product(model->count, batches.count)
+                                           : sc_invalid("--batch takes a list such as 1,8");
     for (size_t i = 0; i < model->count; i++)
         for (size_t j = 0; status == SHAPECUT_OK && j < batches.count; j++) {
             int64_t batch = 0;
@@ -251,6 +275,8 @@ static shapecut_status gather_problems(const sc_command_spec *spec, const shared
         SC_TRY(add_argument(command->positional.items[i], &command->shapes));
     for (size_t i = 0; i < shared->shape_files.count; i++)
         SC_TRY(sc_shapes_read(shared->shape_files.items[i], &command->shapes));
+    for (size_t i = 0; i < command->shapes.notes.count; i++)
+        sc_note("%s", command->shapes.notes.items[i]);
     SC_TRY(add_models(arguments_are_models ? &command->positional : &shared->models, shared, command));
     for (size_t i = 0; i < shared->settings.count; i++)
         SC_TRY(apply_setting(shared->settings.items[i], &command->shapes));
@@ -280,6 +306,11 @@ static shapecut_status open_wanted(const sc_command_spec *spec, const shared_opt
                 "%s needs a problem in quotes, --shapes FILE or --model MODEL; see 'shapecut %s --help'",
                 name, name);
     }
+    if (spec->wants & SC_WITH_TUNINGS) {
+        SC_TRY(
+            sc_layers_open(command->tuned.path, SC_NAMED_ONLY, !command->tuned.no_shipped, &command->layers));
+        command->tunings = sc_layers_source(&command->layers);
+    }
     if (spec->wants & SC_WITH_COMPILER)
         SC_TRY(sc_compiler_open(shared->cache, (int)jobs, &command->compiler));
     return SHAPECUT_OK;
@@ -306,6 +337,7 @@ void sc_command_end(sc_command *command) {
         sc_compiler_close(command->compiler);
     if (command->generator)
         sc_generator_close(command->generator);
+    sc_layers_close(&command->layers);
     sc_shapes_free(&command->shapes);
     sc_strings_free(&command->template_folders);
     sc_strings_free(&command->positional);

@@ -2,7 +2,7 @@
 #ifndef SC_COMMAND_H
 #define SC_COMMAND_H
 
-#include "build.h"
+#include "layers.h"
 
 /* One option of a subcommand. Exactly one of `flag`, `value` and `values` is set. */
 typedef struct {
@@ -15,6 +15,17 @@ typedef struct {
     sc_strings *values; /* may be given many times */
 } sc_option;
 
+/* Where tunings come from. */
+typedef struct {
+    const char *path;
+    bool no_shipped;
+} sc_tuning_options;
+
+#define SC_TUNING_OPTIONS(options, help)                                                                   \
+    {"db", 0, "FILE", help, .value = &(options).path}, {                                                   \
+        "no-shipped", 0, NULL, "ignore the tunings that come with shapecut", .flag = &(options).no_shipped \
+    }
+
 /* Which of the shared options and objects a subcommand wants. */
 enum {
     SC_WITH_TEMPLATES = 1, /* --templates; opens the generator */
@@ -22,6 +33,7 @@ enum {
     SC_WITH_COMPILER = 4,  /* --cache and --jobs; opens the compiler */
     SC_PROBLEMS_OPTIONAL = 8,
     SC_WITH_MODELS = 16, /* as SC_WITH_PROBLEMS, but the arguments are models, and there is no other source */
+    SC_WITH_TUNINGS = 32, /* --db and --no-shipped; opens those tunings, and never the user's default ones */
 };
 
 typedef struct {
@@ -40,6 +52,9 @@ typedef struct {
     sc_shapes shapes;
     sc_generator *generator;
     sc_compiler *compiler;
+    sc_tuning_options tuned;
+    sc_layers layers;
+    sc_tuning_source tunings; /* from `layers` */
 } sc_command;
 
 /* `argv[0]` is the subcommand's name. Call sc_command_end whatever this returns. */

@@ -16,9 +16,9 @@ typedef struct {
     sc_command command;
     char *default_path;
     sc_database *database;
-} session;
+} db_run;
 
-static shapecut_status name_database(session *run) {
+static shapecut_status name_database(db_run *run) {
     if (run->path)
         return SHAPECUT_OK;
     SC_TRY(sc_database_default_path(&run->default_path));
@@ -27,7 +27,7 @@ static shapecut_status name_database(session *run) {
 }
 
 /* Reading takes the file as --db or as the one argument. */
-static shapecut_status open_to_read(session *run) {
+static shapecut_status open_to_read(db_run *run) {
     const sc_strings *arguments = &run->command.positional;
     if (arguments->count > (run->path ? 1U : 2U))
         return sc_invalid("db %s takes one database", arguments->items[0]);
@@ -61,7 +61,7 @@ static shapecut_status judge_source(sc_generator *generator, const sc_record *re
     return SHAPECUT_OK;
 }
 
-static void add_row(const session *run, const sc_record *record, sc_grid *grid) {
+static void add_row(const db_run *run, const sc_record *record, sc_grid *grid) {
     static const char *const states[] = {[FRESH] = "same", [CHANGED] = "changed", [GONE] = "gone"};
     const sc_result *result = &record->result;
     source_state source = GONE;
@@ -77,7 +77,7 @@ static void add_row(const session *run, const sc_record *record, sc_grid *grid) 
     sc_grid_end_row(grid);
 }
 
-static shapecut_status show(session *run) {
+static shapecut_status show(db_run *run) {
     static const char *const header[] = {"device", "problem", "us",     "spread",
                                          "error",  "status",  "source", "variant"};
     SC_TRY(open_to_read(run));
@@ -101,7 +101,7 @@ static bool is_same_file(const char *a, const char *b) {
            first.st_ino == second.st_ino;
 }
 
-static shapecut_status export(session *run) {
+static shapecut_status export(db_run *run) {
     SC_TRY(open_to_read(run));
     if (run->output && is_same_file(run->output, run->path))
         return sc_invalid("%s: the export would replace the database itself", run->output);
@@ -125,7 +125,7 @@ static shapecut_status merge_row(void *state, const sc_record *record) {
     return sc_database_merge(into->database, into->table, record);
 }
 
-static shapecut_status merge_file(const session *run, const char *path) {
+static shapecut_status merge_file(const db_run *run, const char *path) {
     sc_database *source = NULL;
     SC_TRY(sc_database_open_any(path, &source));
     shapecut_status status = SHAPECUT_OK;
@@ -137,7 +137,7 @@ static shapecut_status merge_file(const session *run, const char *path) {
 }
 
 /* One transaction, so that a bad file leaves the database as it was. */
-static shapecut_status merge(session *run) {
+static shapecut_status merge(db_run *run) {
     const sc_strings *arguments = &run->command.positional;
     if (arguments->count < 2)
         return sc_invalid("db %s needs the files to take tunings from", arguments->items[0]);
@@ -173,7 +173,7 @@ static shapecut_status sift(void *state, const sc_record *record) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status prune_table(const session *run, sc_table table, size_t *count) {
+static shapecut_status prune_table(const db_run *run, sc_table table, size_t *count) {
     sieve found = {.generator = run->command.generator, .table = table};
     shapecut_status status = sc_database_visit(run->database, table, run->filter, sift, &found);
     for (size_t i = 0; status == SHAPECUT_OK && i < found.useless.count; i++)
@@ -183,7 +183,7 @@ static shapecut_status prune_table(const session *run, sc_table table, size_t *c
     return status;
 }
 
-static shapecut_status prune(session *run) {
+static shapecut_status prune(db_run *run) {
     SC_TRY(open_to_read(run));
     sc_database_close(run->database); /* it may be a copy, in memory, of text */
     SC_TRY(sc_database_open(run->path, false, &run->database));
@@ -197,10 +197,10 @@ static shapecut_status prune(session *run) {
     return sc_database_compact(run->database);
 }
 
-static shapecut_status act(session *run) {
+static shapecut_status act(db_run *run) {
     static const struct {
         const char *name;
-        shapecut_status (*run)(session *run);
+        shapecut_status (*run)(db_run *run);
         bool has_output;
     } actions[] = {{"show", show, false},
                    {"export", export, true},
@@ -221,7 +221,7 @@ static shapecut_status act(session *run) {
 }
 
 shapecut_status sc_db_command(int argc, char **argv) {
-    session run = {0};
+    db_run run = {0};
     const sc_option options[] = {
         {"db", 0, "FILE", "the database (default: ~/.local/share/shapecut/tunings.db)", .value = &run.path},
         {"output", 'o', "FILE", "export to this file, or merge into this database", .value = &run.output},

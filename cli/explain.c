@@ -11,7 +11,6 @@ typedef struct {
     const char *target, *device, *objective, *kernel, *overrides;
     bool require_tuned;
     sc_strings packs;
-    sc_tuning_options tuned;
 } explain_options;
 
 static shapecut_status read_selection(const explain_options *options, shapecut_selection *selection) {
@@ -51,15 +50,11 @@ static shapecut_status open_context(const explain_options *options, sc_generator
 }
 
 /* The rules of the pack that "shapecut build" would make. Nothing is compiled. */
-static shapecut_status add_unbuilt_pack(const sc_tuning_options *tuned, const sc_command *command,
-                                        const sc_target *target, shapecut_context *context) {
-    sc_layers layers = {0};
-    const sc_tuning_source tunings = sc_layers_source(&layers);
-    sc_build *build = sc_build_begin(command->generator, NULL, &tunings);
+static shapecut_status add_unbuilt_pack(const sc_command *command, const sc_target *target,
+                                        shapecut_context *context) {
+    sc_build *build = sc_build_begin(command->generator, NULL, &command->tunings);
     sc_buffer pack = {0};
-    shapecut_status status = sc_layers_open(tuned->path, SC_NAMED_ONLY, !tuned->no_shipped, &layers);
-    if (status == SHAPECUT_OK)
-        status = sc_build_add_generals(build, &command->shapes, target);
+    shapecut_status status = sc_build_add_generals(build, &command->shapes, target);
     for (size_t i = 0; status == SHAPECUT_OK && i < command->shapes.count; i++)
         status = sc_build_add_problem(build, &command->shapes.items[i].problem, target);
     if (status == SHAPECUT_OK)
@@ -68,7 +63,6 @@ static shapecut_status add_unbuilt_pack(const sc_tuning_options *tuned, const sc
         status = shapecut_add_pack(context, pack.data, pack.size);
     sc_buffer_free(&pack);
     sc_build_free(build);
-    sc_layers_close(&layers);
     return status;
 }
 
@@ -89,15 +83,16 @@ static shapecut_status explain_all(const explain_options *options, const sc_comm
     shapecut_selection selection;
     sc_target target;
     SC_TRY(read_selection(options, &selection));
-    if (options->packs.count && (options->tuned.path || options->tuned.no_shipped))
+    if (options->packs.count && (command->tuned.path || command->tuned.no_shipped))
         return sc_invalid("a pack has its tunings in it: give --pack without --db and --no-shipped");
     SC_TRY(open_context(options, command->generator, &target, context));
-    if (options->overrides)
-        SC_TRY(shapecut_load_overrides(*context, options->overrides));
+    if (options->overrides && shapecut_load_overrides(*context, options->overrides) != SHAPECUT_OK)
+        return SHAPECUT_ERROR_INVALID; /* a file that is missing or damaged is bad input too */
     for (size_t i = 0; i < options->packs.count; i++)
-        SC_TRY(shapecut_add_pack_file(*context, options->packs.items[i]));
+        if (shapecut_add_pack_file(*context, options->packs.items[i]) != SHAPECUT_OK)
+            return SHAPECUT_ERROR_INVALID;
     if (!options->packs.count)
-        SC_TRY(add_unbuilt_pack(&options->tuned, command, &target, *context));
+        SC_TRY(add_unbuilt_pack(command, &target, *context));
     size_t unserved = 0;
     for (size_t i = 0; i < command->shapes.count; i++) {
         const sc_problem *problem = &command->shapes.items[i].problem;
@@ -123,7 +118,6 @@ shapecut_status sc_explain_command(int argc, char **argv) {
         SC_DEVICE_OPTION(chosen.device),
         {"pack", 0, "FILE", "choose from these packs, the later winning among equals",
          .values = &chosen.packs},
-        SC_TUNING_OPTIONS(chosen.tuned, "lay this database or export over the shipped tunings"),
         {"objective", 0, "NAME", "fastest (the default), batch-invariant or portable",
          .value = &chosen.objective},
         {"require-tuned", 0, NULL, "take only a kernel that was tuned on this GPU",
@@ -135,7 +129,7 @@ shapecut_status sc_explain_command(int argc, char **argv) {
         "explain PROBLEMS [options]",
         "Says which kernel the library launches, and why each other lost. Without --pack\n"
         "it answers for the pack that 'shapecut build' would make of these problems.",
-        SC_WITH_PROBLEMS, options, SC_COUNT(options)};
+        SC_WITH_PROBLEMS | SC_WITH_TUNINGS, options, SC_COUNT(options)};
     sc_command command = {0};
     shapecut_context *context = NULL;
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);

@@ -1,4 +1,4 @@
-#include "autotune_commands.h"
+#include "command.h"
 #include "files.h"
 
 #include <stdio.h>
@@ -130,8 +130,7 @@ static shapecut_status write_problem(const request *asked) {
     return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", sc_problem_spell(asked->problem).text);
 }
 
-static shapecut_status generate(const gen_options *options, const sc_command *command,
-                                const sc_tuning_source *tunings) {
+static shapecut_status generate(const gen_options *options, const sc_command *command) {
     if (options->all && options->variant)
         return sc_invalid("give --all or --variant, not both");
     sc_targets targets = {0};
@@ -140,7 +139,7 @@ static shapecut_status generate(const gen_options *options, const sc_command *co
         status = sc_invalid("gen needs --arch, such as --arch sm_90");
     for (size_t t = 0; t < targets.count; t++)
         for (size_t i = 0; status == SHAPECUT_OK && i < command->shapes.count; i++)
-            status = write_problem(&(request){options, command->generator, tunings,
+            status = write_problem(&(request){options, command->generator, &command->tunings,
                                               &command->shapes.items[i].problem, targets.items[t]});
     free(targets.items);
     return status;
@@ -148,7 +147,6 @@ static shapecut_status generate(const gen_options *options, const sc_command *co
 
 shapecut_status sc_gen_command(int argc, char **argv) {
     gen_options chosen = {0};
-    sc_tuning_options tuned = {0};
     const sc_option options[] = {
         {"arch", 0, "LIST", "architectures or GPUs: sm_90, gfx942, h100, cpu", .value = &chosen.archs},
         {"all", 0, NULL, "every variant that the tuner would consider", .flag = &chosen.all},
@@ -156,21 +154,15 @@ shapecut_status sc_gen_command(int argc, char **argv) {
         {"list", 0, NULL, "print the variants' names instead of their source", .flag = &chosen.list},
         {"output", 'o', "DIR", "write a file for each kernel here, and print the paths",
          .value = &chosen.folder},
-        SC_TUNING_OPTIONS(tuned, "lay this database or export over the shipped tunings"),
     };
     const sc_command_spec spec = {"gen PROBLEMS --arch LIST [options]",
                                   "Writes the source of each problem's chosen kernel, to standard output\n"
                                   "unless -o is given. Needs neither a GPU nor a compiler.",
-                                  SC_WITH_PROBLEMS, options, SC_COUNT(options)};
+                                  SC_WITH_PROBLEMS | SC_WITH_TUNINGS, options, SC_COUNT(options)};
     sc_command command = {0};
-    sc_layers layers = {0};
-    const sc_tuning_source tunings = sc_layers_source(&layers);
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)
-        status = sc_layers_open(tuned.path, SC_NAMED_ONLY, !tuned.no_shipped, &layers);
-    if (status == SHAPECUT_OK && !command.helped)
-        status = generate(&chosen, &command, &tunings);
-    sc_layers_close(&layers);
+        status = generate(&chosen, &command);
     sc_command_end(&command);
     return status;
 }

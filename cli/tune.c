@@ -31,7 +31,7 @@ typedef struct {
     sc_contest *contests;
     size_t count;
     double bandwidth;
-} session;
+} tune_run;
 
 static atomic_bool interrupted;
 
@@ -82,7 +82,7 @@ static shapecut_status read_options(const tune_options *options, sc_shapes *shap
     return SHAPECUT_OK;
 }
 
-static shapecut_status add_meter(session *run, const char *name) {
+static shapecut_status add_meter(tune_run *run, const char *name) {
     const sc_meter *first = &run->rig.meter;
     sc_meter *meter = *SC_PUSH(&run->meters) = sc_allocate(1, sizeof *meter);
     *meter = (sc_meter){.device_option = name, .template_folders = first->template_folders};
@@ -97,7 +97,7 @@ static shapecut_status add_meter(session *run, const char *name) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status open_devices(const tune_options *options, const sc_command *command, session *run) {
+static shapecut_status open_devices(const tune_options *options, const sc_command *command, tune_run *run) {
     sc_strings *names = &run->device_names;
     const bool all = options->devices && strcmp(options->devices, "all") == 0;
     if (options->devices && !all)
@@ -123,7 +123,7 @@ static const sc_result *winning_result(const sc_contest *contest) {
                : &contest->results[contest->winner];
 }
 
-static void add_row(const session *run, const sc_contest *contest, sc_grid *grid) {
+static void add_row(const tune_run *run, const sc_contest *contest, sc_grid *grid) {
     static const char *const standings[] = {
         [SC_UNOPENED] = "not reached", [SC_WON] = "tuned",  [SC_KEPT] = "kept", [SC_CUT_SHORT] = "partial",
         [SC_ONLY_GENERAL] = "general", [SC_LOST] = "failed"};
@@ -142,7 +142,7 @@ static void add_row(const session *run, const sc_contest *contest, sc_grid *grid
     sc_grid_end_row(grid);
 }
 
-static void print_table(const session *run) {
+static void print_table(const tune_run *run) {
     static const char *const header[] = {"problem", "default_us", "tuned_us", "floor_us",
                                          "gain",    "trials",     "status",   "kernel"};
     sc_grid grid = {0};
@@ -155,7 +155,7 @@ static void print_table(const session *run) {
     fflush(stdout);
 }
 
-static shapecut_status sum_up(const session *run) {
+static shapecut_status sum_up(const tune_run *run) {
     size_t trials = 0, stale = 0, noisy = 0, unfinished = 0, lost = 0;
     for (const sc_contest *contest = run->contests; contest < run->contests + run->count; contest++) {
         const sc_result *winner = winning_result(contest);
@@ -186,7 +186,7 @@ static shapecut_status sum_up(const session *run) {
                 : SHAPECUT_OK;
 }
 
-static shapecut_status run_contests(const sc_shapes *shapes, session *run) {
+static shapecut_status run_contests(const sc_shapes *shapes, tune_run *run) {
     if (sc_rig_bandwidth(&run->rig, &run->bandwidth) != SHAPECUT_OK)
         sc_note("there will be no floor: %s", shapecut_last_error());
     run->count = shapes->count;
@@ -209,7 +209,7 @@ static shapecut_status run_contests(const sc_shapes *shapes, session *run) {
     return status;
 }
 
-static shapecut_status write_pack(const char *path, const sc_shapes *shapes, session *run) {
+static shapecut_status write_pack(const char *path, const sc_shapes *shapes, tune_run *run) {
     const sc_tuning_source tunings = sc_layers_source(&run->layers);
     sc_buffer pack = {0};
     signal(SIGINT, SIG_DFL);
@@ -221,7 +221,7 @@ static shapecut_status write_pack(const char *path, const sc_shapes *shapes, ses
     return status;
 }
 
-static shapecut_status tune(const tune_options *options, sc_command *command, session *run) {
+static shapecut_status tune(const tune_options *options, sc_command *command, tune_run *run) {
     SC_TRY(read_options(options, &command->shapes, &run->tuner));
     SC_TRY(open_devices(options, command, run));
     SC_TRY(sc_layers_open(options->tunings.path, SC_WRITE_OR_DEFAULT, !options->tunings.no_shipped,
@@ -232,7 +232,7 @@ static shapecut_status tune(const tune_options *options, sc_command *command, se
     return options->output ? write_pack(options->output, &command->shapes, run) : SHAPECUT_OK;
 }
 
-static void end_session(session *run) {
+static void end_run(tune_run *run) {
     for (size_t i = 0; i < run->count; i++)
         sc_contest_free(&run->contests[i]);
     for (size_t i = 1; i < run->meters.count; i++) {
@@ -269,12 +269,12 @@ shapecut_status sc_tune_command(int argc, char **argv) {
         "every trial. It may be stopped at any time: a later run measures only what\n"
         "is new or stale.",
         SC_WITH_PROBLEMS | SC_WITH_COMPILER, options, SC_COUNT(options)};
-    session run = {.tuner.start = sc_now()};
+    tune_run run = {.tuner.start = sc_now()};
     sc_command command = {0};
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)
         status = tune(&chosen, &command, &run);
-    end_session(&run);
+    end_run(&run);
     sc_command_end(&command);
     return status;
 }

@@ -1,51 +1,16 @@
 #include "csv.h"
 
-#include <iconv.h>
-#include <stdint.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Appends as much as can be converted, and says whether that was all. */
-static bool convert(const char *encoding, const char *bytes, size_t size, sc_buffer *text) {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return false;
-    size_t room = 3 * size + 1;
-    char *start = sc_allocate(room, 1), *out = start, *in = (char *)bytes;
-    const bool whole = iconv(converter, &in, &size, &out, &room) != (size_t)-1;
-    sc_buffer_append(text, start, (size_t)(out - start));
-    free(start);
-    iconv_close(converter);
-    return whole;
-}
+#define FORMULA_STARTS "=+-@"
 
-static bool starts_with(const char *bytes, size_t size, const char *mark) {
-    return size >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
-}
-
-shapecut_status sc_csv_decode(const char *bytes, size_t size, sc_buffer *text) {
-    const bool utf16 = starts_with(bytes, size, "\xff\xfe") || starts_with(bytes, size, "\xfe\xff");
-    sc_buffer raw = {0};
-    bool whole = convert(utf16 ? "UTF-16" : "UTF-8", bytes, size, &raw);
-    if (!whole && !utf16) {
-        raw.size = 0;
-        whole = convert("WINDOWS-1252", bytes, size, &raw);
-    }
-    sc_buffer_append(text, "", 0);
-    size_t at = 0;
-    for (; at < raw.size && raw.data[at]; at++)
-        if (starts_with(raw.data + at, raw.size - at, "\xef\xbb\xbf"))
-            at += 2; /* files that were joined have a BOM each */
-        else if (raw.data[at] != '\r' || raw.data[at + 1] != '\n')
-            sc_buffer_append(text, raw.data[at] == '\r' ? "\n" : raw.data + at, 1);
-    whole = whole && at == raw.size;
-    sc_buffer_free(&raw);
-    return whole ? SHAPECUT_OK : sc_invalid("this is not text; save the file as CSV in UTF-8");
-}
+enum { MOST_TITLE_LINES = 100 };
 
 /* The length of the blank at `at`, or 0. Text pasted from a web page has no-break spaces. */
 static size_t blank_bytes(const char *at, char separator) {
-    if (*at == ' ' || (*at == '\t' && separator != '\t'))
+    if (*at && *at != '\n' && *at != separator && ((unsigned char)*at <= ' ' || *at == '\x7f'))
         return 1;
     return at[0] == '\xc2' && at[1] == '\xa0' ? 2 : 0;
 }
@@ -56,11 +21,18 @@ static const char *past_blanks(const char *at, char separator) {
     return at;
 }
 
+/* Cells are printed, so they may not steer a terminal. */
 static char *trimmed(const char *text) {
     const char *start = past_blanks(text, '\0'), *end = start;
     for (const char *at = start; *at; at = past_blanks(at, '\0'))
         end = ++at;
-    return sc_sprintf("%.*s", (int)(end - start), start);
+    char *cell = sc_allocate((size_t)(end - start) + 1, 1), *out = cell;
+    for (const char *at = start; at < end; out++) {
+        const size_t blank = blank_bytes(at, '\0');
+        *out = (char)(blank ? ' ' : *at);
+        at += blank ? blank : 1;
+    }
+    return cell;
 }
 
 static shapecut_status read_quoted(sc_csv *csv, sc_buffer *cell) {
@@ -110,4 +82,88 @@ void sc_csv_skip_line(sc_csv *csv) {
 
 bool sc_csv_at_comment(const sc_csv *csv) {
     return *past_blanks(csv->at, csv->separator) == '#';
+}
+
+bool sc_csv_same_title(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a += strspn(a, " _-");
+        b += strspn(b, " _-");
+        if (tolower((unsigned char)*a) != tolower((unsigned char)*b))
+            return false;
+        if (!*a)
+            return true;
+    }
+}
+
+bool sc_csv_says_nothing(const sc_strings *cells) {
+    for (size_t i = 0; i < cells->count; i++)
+        if (*cells->items[i] && (i || *cells->items[i] != '#'))
+            return false;
+    return true;
+}
+
+shapecut_status sc_csv_check_width(const sc_strings *cells, size_t width) {
+    for (size_t i = width; i < cells->count; i++)
+        if (*cells->items[i])
+            return sc_invalid("the row has %zu cells, but the header has %zu; write numbers in plain digits, "
+                              "and put quotes around text that holds the separator",
+                              cells->count, width);
+    return SHAPECUT_OK;
+}
+
+/* A spreadsheet may save a million empty rows. */
+shapecut_status sc_csv_check_length(const char *file_name, const char *text, const char *what,
+                                    size_t most_rows) {
+    size_t rows = 0;
+    for (sc_csv csv = {.at = text, .line = 1}; *csv.at; sc_csv_skip_line(&csv)) {
+        const char first = csv.at[strspn(csv.at, SC_CSV_SEPARATORS " \"")];
+        if (first && first != '\n' && first != '#' && rows++ > most_rows)
+            return sc_invalid("%s:%zu: %s has at most %zu rows", file_name, csv.line, what, most_rows);
+    }
+    return SHAPECUT_OK;
+}
+
+/* A first cell of "#" alone is the title of a column of row numbers, if the rest of the line is a header. */
+static bool at_header(const sc_csv *csv, sc_csv_judge is_header, const void *state) {
+    sc_csv trial = *csv;
+    sc_strings cells = {0};
+    const bool found = sc_csv_read(&trial, &cells) == SHAPECUT_OK && is_header(state, &cells) &&
+                       (!sc_csv_at_comment(csv) || strcmp(cells.items[0], "#") == 0);
+    sc_strings_free(&cells);
+    return found;
+}
+
+bool sc_csv_find_header(const char *text, sc_csv_judge is_header, const void *state, sc_csv *csv) {
+    *csv = (sc_csv){.at = text, .line = 1};
+    for (int titles = 0; *csv->at && titles <= MOST_TITLE_LINES; sc_csv_skip_line(csv)) {
+        for (const char *separator = SC_CSV_SEPARATORS; *separator && *csv->at != '\n'; separator++) {
+            csv->separator = *separator;
+            if (at_header(csv, is_header, state))
+                return true;
+        }
+        titles += !sc_csv_at_comment(csv) && *csv->at != '\n';
+    }
+    return false;
+}
+
+/* Text that has apostrophes before such a start gets one more, so that it too reads back as it was. */
+static bool needs_guard(const char *text) {
+    while (*text && (*text == '\'' || (unsigned char)*text <= ' '))
+        text++;
+    return *text && strchr(FORMULA_STARTS, *text);
+}
+
+void sc_csv_write(sc_buffer *out, const char *text) {
+    const char *quote = strpbrk(text, SC_CSV_SEPARATORS "\"") || *text == '#' ? "\"" : "";
+    sc_buffer_printf(out, "%s%s", quote, needs_guard(text) ? "'" : "");
+    for (; *text; text++) {
+        if (*text == '"')
+            sc_buffer_append(out, text, 1);
+        sc_buffer_append(out, (unsigned char)*text < ' ' ? " " : text, 1);
+    }
+    sc_buffer_printf(out, "%s", quote);
+}
+
+const char *sc_csv_unguarded(const char *cell) {
+    return cell + (*cell == '\'' && cell[1] != ' ' && needs_guard(cell));
 }

@@ -21,15 +21,17 @@ shapecut_status sc_file_read(const char *path, size_t most, sc_buffer *contents)
     if (file < 0)
         return failed(path);
     char piece[1 << 16];
-    size_t total = 0;
-    ssize_t got = 0;
-    do {
+    struct stat about;
+    const bool too_large = fstat(file, &about) == 0 && S_ISREG(about.st_mode) && (size_t)about.st_size > most;
+    size_t total = too_large ? (size_t)about.st_size : 0;
+    ssize_t got = 1;
+    while (total <= most && (got > 0 || (got < 0 && errno == EINTR))) {
         got = read(file, piece, sizeof piece);
         if (got >= 0) {
             sc_buffer_append(contents, piece, (size_t)got);
             total += (size_t)got;
         }
-    } while ((got > 0 && total <= most) || (got < 0 && errno == EINTR));
+    }
     shapecut_status status = got < 0 ? failed(path) : SHAPECUT_OK;
     if (total > most)
         status = sc_invalid("%s: the file is larger than the limit of %zu bytes", path, most);

@@ -109,15 +109,17 @@ static bool is_listed(const sc_strings *names, const char *name) {
     return false;
 }
 
-static shapecut_status list_shards(json_t *map, sc_strings *names) {
+static shapecut_status list_shards(json_t *map, json_t *seen, sc_strings *names) {
     if (!json_object_size(map))
         return sc_invalid("there is no weight_map");
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
         if (!name || !*name || strpbrk(name, "/\033\r\n"))
             return sc_invalid("weight_map must name files in the same folder");
-        if (!is_listed(names, name))
-            sc_strings_add(names, name);
+        if (json_object_get(seen, name))
+            continue;
+        json_object_set_new(seen, name, json_null());
+        sc_strings_add(names, name);
         if (names->count > MOST_FILES)
             return sc_invalid("a model has at most %d files", MOST_FILES);
     }
@@ -127,7 +129,9 @@ static shapecut_status list_shards(json_t *map, sc_strings *names) {
 static shapecut_status read_index(const char *path, sc_strings *names) {
     json_t *index = NULL;
     SC_TRY(sc_json_read(path, &index));
-    const shapecut_status status = list_shards(json_object_get(index, "weight_map"), names);
+    json_t *seen = sc_needed(json_object());
+    const shapecut_status status = list_shards(json_object_get(index, "weight_map"), seen, names);
+    json_decref(seen);
     json_decref(index);
     return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", path);
 }

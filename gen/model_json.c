@@ -1,6 +1,5 @@
-#include "csv.h"
-#include "files.h"
 #include "model_parts.h"
+#include "text.h"
 
 #include <string.h>
 
@@ -46,17 +45,13 @@ shapecut_status sc_json_parse(char *text, size_t size, json_t **object) {
 }
 
 shapecut_status sc_json_read(const char *path, json_t **object) {
-    sc_buffer bytes = {0}, text = {0};
-    shapecut_status status = SHAPECUT_ERROR_INVALID; /* a file that is not there is bad input too */
-    if (sc_file_read(path, SC_MOST_JSON_BYTES, &bytes) == SHAPECUT_OK) {
-        status = sc_csv_decode(bytes.data, bytes.size, &text);
-        if (status == SHAPECUT_OK)
-            status =
-                text.size ? sc_json_parse(text.data, text.size, object) : sc_invalid("the file is empty");
+    sc_buffer text = {0};
+    shapecut_status status = sc_text_read(path, SC_MOST_JSON_BYTES, &text);
+    if (status == SHAPECUT_OK) {
+        status = text.size ? sc_json_parse(text.data, text.size, object) : sc_invalid("the file is empty");
         if (status != SHAPECUT_OK)
             sc_prefix_error("%s", path);
     }
-    sc_buffer_free(&bytes);
     sc_buffer_free(&text);
     return status;
 }

@@ -1,14 +1,15 @@
 #include "shapes.h"
 
 #include "csv.h"
-#include "files.h"
+#include "text.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <xxhash.h>
 
-enum { MOST_BYTES = 64 << 20, MOST_ROWS = 1000000, MOST_TITLE_LINES = 100, LONGEST_NAME = 256 };
+#define DIGITS "0123456789"
+
+enum { MOST_BYTES = 64 << 20, LONGEST_NAME = 256 };
 
 /* ---- The list ---- */
 
@@ -57,6 +58,7 @@ void sc_shapes_free(sc_shapes *shapes) {
     }
     free(shapes->items);
     free(shapes->index);
+    sc_strings_free(&shapes->notes);
     *shapes = (sc_shapes){0};
 }
 
@@ -82,12 +84,10 @@ static int field_of(const char *title) {
         {"out_features", SC_KEY_N},
         {"in_features", SC_KEY_K},
         {"batch_size", SC_KEY_BATCH},
-        {"batch size", SC_KEY_BATCH},
-        {"batchsize", SC_KEY_BATCH},
         {"weight", SC_KEY_WEIGHTS},
     };
     for (size_t i = 0; i < SC_COUNT(others); i++)
-        if (strcasecmp(others[i].title, title) == 0)
+        if (sc_csv_same_title(others[i].title, title))
             return others[i].field;
     sc_key key = 0;
     return sc_key_find(title, &key) ? (int)key : IGNORED;
@@ -112,29 +112,17 @@ static bool is_header(const header *columns) {
     return columns->column[SC_KEY_N] && columns->known >= 2;
 }
 
-/* A first cell of "#" alone is the title of a column of row numbers, if the rest of the line is a header. */
-static bool at_header(const sc_csv *csv) {
-    sc_csv trial = *csv;
-    sc_strings cells = {0};
-    const bool read = sc_csv_read(&trial, &cells) == SHAPECUT_OK;
-    const header columns = header_of(&cells);
-    const bool found =
-        read && is_header(&columns) && (!sc_csv_at_comment(csv) || strcmp(cells.items[0], "#") == 0);
-    sc_strings_free(&cells);
-    return found;
+static bool is_header_row(const void *, const sc_strings *cells) {
+    const header columns = header_of(cells);
+    return is_header(&columns);
 }
 
-/* Moves past any title to the header, and learns the separator from it. */
-static bool find_header(sc_csv *csv) {
-    for (int titles = 0; *csv->at && titles <= MOST_TITLE_LINES; sc_csv_skip_line(csv)) {
-        for (const char *separator = ",;\t|"; *separator; separator++) {
-            csv->separator = *separator;
-            if (at_header(csv))
-                return true;
-        }
-        titles += !sc_csv_at_comment(csv) && *csv->at != '\n';
-    }
-    return false;
+/* A misspelt title would otherwise leave its key at the default without a word. */
+static void note_ignored(const sc_strings *titles, const char *origin, sc_strings *notes) {
+    enum { MOST_NOTES = 8 };
+    for (size_t i = 0; i < titles->count && notes->count < MOST_NOTES; i++)
+        if (*titles->items[i] && field_of(titles->items[i]) == IGNORED)
+            *SC_PUSH(notes) = sc_sprintf("%s: the column '%.40s' is ignored", origin, titles->items[i]);
 }
 
 /* ---- The rows ---- */
@@ -145,8 +133,23 @@ static char *cell_of(const header *columns, const sc_strings *cells, int field) 
     return column && column <= cells->count ? cells->items[column - 1] : empty;
 }
 
+/* 4.096E+03 is 4096, but 1.28E+05 may have been 128256, and so is left to be refused. */
+static void drop_exponent(char *number) {
+    const size_t places = *number && number[1] && strchr(".,", number[1]) ? strspn(number + 2, DIGITS) : 0;
+    if (!places || !strchr(DIGITS, *number) || strncasecmp(number + 2 + places, "e+0", 3) != 0)
+        return;
+    const char *power = number + 2 + places + 3;
+    const size_t shift = (size_t)(*power - '0');
+    if (strspn(power, DIGITS) != 1 || power[1] || shift > places ||
+        shift + strspn(number + 2 + shift, "0") != places)
+        return;
+    memmove(number + 1, number + 2, shift);
+    number[1 + shift] = '\0';
+}
+
 /* Where the comma is the decimal mark, a spreadsheet writes 4096.0 as 4096,0. */
-static const char *with_decimal_point(char *number) {
+static const char *plainly(char *number) {
+    drop_exponent(number);
     char *comma = strchr(number, ',');
     if (comma && (strcmp(comma, ",0") == 0 || strcmp(comma, ",00") == 0))
         *comma = '.';
@@ -159,7 +162,7 @@ static shapecut_status read_problem(const header *columns, const sc_strings *cel
     for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
         char *value = cell_of(columns, cells, (int)key);
         if (*value)
-            SC_TRY(sc_problem_set(problem, key, with_decimal_point(value)));
+            SC_TRY(sc_problem_set(problem, key, plainly(value)));
     }
     return sc_problem_finish(problem);
 }
@@ -168,28 +171,10 @@ static shapecut_status read_problem(const header *columns, const sc_strings *cel
 static shapecut_status read_count(char *text, int64_t *count) {
     sc_problem holder;
     SC_TRY(sc_problem_begin(&holder, "linear"));
-    if (sc_problem_set(&holder, SC_KEY_N, *text ? with_decimal_point(text) : "1") != SHAPECUT_OK || !holder.n)
+    if (sc_problem_set(&holder, SC_KEY_N, *text ? plainly(text) : "1") != SHAPECUT_OK || !holder.n)
         return sc_invalid("count=%.40s is not a whole number from 1 to 2^30 in plain digits", text);
     *count = holder.n;
     return SHAPECUT_OK;
-}
-
-/* Names are printed, so they may not steer a terminal. */
-static shapecut_status clean_name(char *name) {
-    if (strlen(name) > LONGEST_NAME)
-        return sc_invalid("a name has at most %d bytes", LONGEST_NAME);
-    for (; *name; name++)
-        if ((unsigned char)*name < ' ' || *name == '\x7f')
-            *name = ' ';
-    return SHAPECUT_OK;
-}
-
-/* A spreadsheet may have put quotes around a comment. */
-static bool says_nothing(const sc_strings *cells) {
-    for (size_t i = 0; i < cells->count; i++)
-        if (*cells->items[i] && (i || *cells->items[i] != '#'))
-            return false;
-    return true;
 }
 
 /* A later header, as in files that were joined, replaces the first. */
@@ -198,22 +183,20 @@ static shapecut_status take_row(header *columns, const sc_strings *cells, const 
     const header titles = header_of(cells);
     if (is_header(&titles)) {
         *columns = titles;
+        note_ignored(cells, origin, &shapes->notes);
         return titles.twice ? sc_invalid("the column '%s' says the same as an earlier one", titles.twice)
                             : SHAPECUT_OK;
     }
-    if (says_nothing(cells))
+    if (sc_csv_says_nothing(cells))
         return SHAPECUT_OK;
-    for (size_t i = columns->width; i < cells->count; i++)
-        if (*cells->items[i])
-            return sc_invalid("the row has %zu cells, but the header has %zu; write numbers in plain digits, "
-                              "and put quotes around text that holds the separator",
-                              cells->count, columns->width);
+    SC_TRY(sc_csv_check_width(cells, columns->width));
     sc_problem problem;
     int64_t count = 0;
-    char *name = cell_of(columns, cells, NAME);
+    const char *name = sc_csv_unguarded(cell_of(columns, cells, NAME));
     SC_TRY(read_problem(columns, cells, &problem));
     SC_TRY(read_count(cell_of(columns, cells, COUNT), &count));
-    SC_TRY(clean_name(name));
+    if (strlen(name) > LONGEST_NAME)
+        return sc_invalid("a name has at most %d bytes", LONGEST_NAME);
     sc_shapes_add(shapes, &problem, name, origin, count);
     return SHAPECUT_OK;
 }
@@ -231,51 +214,49 @@ static shapecut_status read_row(const char *file_name, sc_csv *csv, header *colu
     return status;
 }
 
+static void append_all(const sc_shapes *more, sc_shapes *shapes) {
+    for (const sc_shape *shape = more->items; shape < more->items + more->count; shape++)
+        sc_shapes_add(shapes, &shape->problem, shape->name, shape->origin, shape->count);
+    for (size_t i = 0; i < more->notes.count; i++)
+        sc_strings_add(&shapes->notes, more->notes.items[i]);
+}
+
 static shapecut_status read_rows(const char *file_name, const char *text, sc_shapes *shapes) {
-    sc_csv csv = {.at = text, .line = 1};
-    if (!find_header(&csv))
+    SC_TRY(sc_csv_check_length(file_name, text, "a shape list", SC_MOST_SHAPES));
+    sc_csv csv;
+    if (!sc_csv_find_header(text, is_header_row, NULL, &csv))
         return sc_invalid("%s:1: there is no header with a column n, such as n,k,batch,dtype", file_name);
     const size_t header_line = csv.line;
     header columns = {0};
-    SC_TRY(read_row(file_name, &csv, &columns, shapes));
     sc_shapes own = {0};
-    shapecut_status status = SHAPECUT_OK;
+    shapecut_status status = read_row(file_name, &csv, &columns, &own);
     while (status == SHAPECUT_OK && *csv.at)
-        if (csv.line - header_line > MOST_ROWS)
-            status = sc_invalid("%s:%zu: a shape list has at most %d rows", file_name, csv.line, MOST_ROWS);
-        else if (sc_csv_at_comment(&csv))
+        if (sc_csv_at_comment(&csv) || *csv.at == '\n')
             sc_csv_skip_line(&csv);
         else
             status = read_row(file_name, &csv, &columns, &own);
     if (status == SHAPECUT_OK && !own.count)
         status = sc_invalid("%s:%zu: no shapes follow the header", file_name, header_line);
-    for (size_t i = 0; status == SHAPECUT_OK && i < own.count; i++)
-        sc_shapes_add(shapes, &own.items[i].problem, own.items[i].name, own.items[i].origin,
-                      own.items[i].count);
+    if (status == SHAPECUT_OK)
+        append_all(&own, shapes);
     sc_shapes_free(&own);
     return status;
 }
 
 shapecut_status sc_shapes_parse(const char *file_name, const char *bytes, size_t size, sc_shapes *shapes) {
     sc_buffer text = {0};
-    shapecut_status status = sc_csv_decode(bytes, size, &text);
-    if (status == SHAPECUT_OK) {
+    shapecut_status status = sc_text_decode(file_name, bytes, size, &text);
+    if (status == SHAPECUT_OK)
         status = read_rows(file_name, text.data, shapes);
-    } else {
-        size_t line = 1;
-        for (size_t i = 0; i < text.size; i++)
-            line += text.data[i] == '\n';
-        sc_prefix_error("%s:%zu", file_name, line);
-    }
     sc_buffer_free(&text);
     return status;
 }
 
 shapecut_status sc_shapes_read(const char *path, sc_shapes *shapes) {
-    sc_buffer bytes = {0};
-    shapecut_status status = SHAPECUT_ERROR_INVALID; /* a file that is not there is bad input too */
-    if (sc_file_read(path, MOST_BYTES, &bytes) == SHAPECUT_OK)
-        status = sc_shapes_parse(path, bytes.data, bytes.size, shapes);
-    sc_buffer_free(&bytes);
+    sc_buffer text = {0};
+    shapecut_status status = sc_text_read(path, MOST_BYTES, &text);
+    if (status == SHAPECUT_OK)
+        status = read_rows(path, text.data, shapes);
+    sc_buffer_free(&text);
     return status;
 }

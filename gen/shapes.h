@@ -5,6 +5,8 @@
 #include "buffer.h"
 #include "problem.h"
 
+enum { SC_MOST_SHAPES = 1000000 };
+
 typedef struct {
     sc_problem problem;
     char *name;    /* may be empty */
@@ -17,6 +19,7 @@ typedef struct {
     sc_shape *items;
     size_t count, capacity;
     size_t *index, index_size; /* a hash table of positions in `items`, each plus one */
+    sc_strings notes;          /* on what reading has ignored */
 } sc_shapes;
 
 /* Returns the entry, which moves with the next call. */

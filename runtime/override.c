@@ -10,7 +10,7 @@
 #define DIGITS "0123456789"
 #define VARIABLE "SHAPECUT_OVERRIDE"
 
-enum { LARGEST_FILE = 1 << 20 };
+enum { LARGEST_FILE = 1 << 20, MOST_OVERRIDES = 10000 };
 
 typedef struct scope {
     sc_overrides overrides;
@@ -84,6 +84,19 @@ static int named_keys(const sc_override *override) {
 }
 
 /* The override that names more keys is the stronger, and among equals the later. */
+static shapecut_status put_strongest_first(sc_overrides *overrides) {
+    sc_override *sorted = calloc(overrides->count + 1, sizeof *sorted), *next = sorted;
+    if (!sorted)
+        return sc_no_memory();
+    for (int keys = SC_KEY_COUNT; keys >= 0; keys--)
+        for (size_t i = overrides->count; i--;)
+            if (named_keys(&overrides->items[i]) == keys)
+                *next++ = overrides->items[i];
+    free(overrides->items);
+    overrides->items = sorted;
+    return SHAPECUT_OK;
+}
+
 static shapecut_status parse_entry(char *entry, const char *source, sc_overrides *overrides) {
     sc_override parsed = {0};
     char *pattern = strsep(&entry, ":");
@@ -94,16 +107,32 @@ static shapecut_status parse_entry(char *entry, const char *source, sc_overrides
     const size_t length = strlen(source); /* the end of a path says the most */
     snprintf(parsed.source, sizeof parsed.source, "%s",
              source + (length < sizeof parsed.source ? 0 : length - sizeof parsed.source + 1));
-    SC_TRY(sc_overrides_add(overrides, &parsed));
-    size_t at = overrides->count - 1;
-    for (; at && named_keys(&overrides->items[at - 1]) <= named_keys(&parsed); at--)
-        overrides->items[at] = overrides->items[at - 1];
-    overrides->items[at] = parsed;
-    return SHAPECUT_OK;
+    if (overrides->count == MOST_OVERRIDES)
+        return sc_invalid("there may be at most %d overrides", MOST_OVERRIDES);
+    return sc_overrides_add(overrides, &parsed);
+}
+
+/* Drops the comment, the spaces around '=', and the BOM that each of some joined files has. Text pasted from
+ * a web page has no-break spaces. */
+static void tidy(char *line) {
+    char *out = line;
+    for (const char *at = line; *at && *at != '#'; at++) {
+        if (strncmp(at, "\xEF\xBB\xBF", 3) == 0) {
+            at += 2;
+            continue;
+        }
+        const bool no_break = strncmp(at, "\xC2\xA0", 2) == 0, space = no_break || strchr(SPACE, *at);
+        at += no_break;
+        while (*at == '=' && out > line && out[-1] == ' ')
+            out--;
+        if (!space || out == line || out[-1] != '=')
+            *out++ = (char)(space ? ' ' : *at);
+    }
+    *out = '\0';
 }
 
 static shapecut_status parse_line(char *line, const char *source, sc_overrides *overrides) {
-    line[strcspn(line, "#")] = '\0';
+    tidy(line);
     while (line) {
         char *entry = strsep(&line, ";");
         const shapecut_status status =
@@ -124,6 +153,8 @@ static shapecut_status parse_lines(char *text, const char *name, bool is_file, s
         snprintf(source, sizeof source, "%.1000s:%d", name, number);
         status = parse_line(line, is_file ? source : name, overrides);
     }
+    if (status == SHAPECUT_OK)
+        status = put_strongest_first(overrides);
     if (status != SHAPECUT_OK)
         sc_overrides_free(overrides);
     return status;
@@ -136,17 +167,30 @@ static shapecut_status parse_text(const char *text, const char *name, sc_overrid
     return status;
 }
 
+/* PowerShell writes UTF-16. Only comments may go beyond ASCII, so no other character needs to be kept. */
+static size_t narrow(char *text, size_t size) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    const size_t low = bytes[0] == 0xFE; /* the place of a unit's low byte */
+    if (size % 2 || bytes[low] != 0xFF || bytes[1 - low] != 0xFE)
+        return size;
+    for (size_t i = 0; i < size / 2; i++) {
+        const int unit = bytes[2 * i + low] | bytes[2 * i + 1 - low] << 8;
+        text[i] = (char)(unit < 0x80 ? unit : unit == 0xA0 || unit == 0xFEFF ? ' ' : '?');
+    }
+    text[size / 2] = '\0';
+    return size / 2;
+}
+
 static shapecut_status parse_file(FILE *file, const char *path, char *text, sc_overrides *overrides) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     const size_t size = fread(text, 1, LARGEST_FILE + 1, file);
     if (ferror(file))
         return sc_fail(SHAPECUT_ERROR_IO, "%s: %s", path, strerror(errno));
     if (size > LARGEST_FILE)
         return sc_invalid("%s: a file of overrides has at most 1 MiB", path);
-    if (strlen(text) != size)
-        return sc_invalid("%s: it has NUL bytes, as UTF-16 does; save it as UTF-8", path);
-    const size_t mark = strlen(byte_order_mark);
-    return parse_lines(text + (strncmp(text, byte_order_mark, mark) == 0 ? mark : 0), path, true, overrides);
+    const size_t length = narrow(text, size);
+    if (strlen(text) != length)
+        return sc_invalid("%s: it has NUL bytes, as UTF-16 without a BOM does; save it as UTF-8", path);
+    return parse_lines(text, path, true, overrides);
 }
 
 shapecut_status sc_overrides_read(const char *path, sc_overrides *overrides) {

@@ -78,10 +78,10 @@ Test(bench, a_peer_table_may_come_from_a_spreadsheet) {
 Test(bench, a_bad_peer_table_is_refused_by_line) {
 #define HEADER "format\tn\tk\tbatch\ta_us\n"
     static const char *const cases[][2] = {
-        {"format,n,k,batch,a_us\n",
-         "p.tsv:1: the header has no column 'format'; columns are separated by tabs"},
+        {"format,n,k,a_us\n", "p.tsv:1: the header has no column 'batch'"},
         {"format\tn\tk\tbatch\tfloor_us\n", "p.tsv:1: no column's name ends in _us"},
-        {HEADER "q4_k\t1\t1\t1\t2,5\n", "p.tsv:2: the time '2,5' is not a number"},
+        {HEADER "q4_k\t1\t1\t1\t2,500\n", "p.tsv:2: a_us is '2,500', whose comma could mark"},
+        {HEADER "q4_k\t1\t1\t1\t0\n", "p.tsv:2: the time '0' is neither"},
         {HEADER "q4_k\tmany\t1\t1\t2\n", "p.tsv:2: n=many is not"},
         {HEADER "q4_k\t1\t1\t1\t2\n\nq4_k\t1\t1\t1\t3\n", "p.tsv:4: an earlier row"},
         {HEADER "q4_k\t1\t1\t1\t2\t3\n", "p.tsv:2: the row has 6 cells"},

@@ -48,9 +48,9 @@ Test(chart, names_stay_text) {
 
 Test(chart, bad_results_are_named_by_line) {
     static const char *const faults[][2] = {
-        {"n,k,dtype\n1,1,f32\n", "in.csv:1: this is not the header"},
+        {"n,k,dtype\n1,1,f32\n", "in.csv:1: this is not a table from"},
         {HEADER, "in.csv: there are no results"},
-        {HEADER ROW "nan\n", "in.csv:2: us=nan is not a time"},
+        {HEADER ROW "nan\n", "in.csv:2: us is 'nan', not a number"},
         {HEADER ROW "1,-2\n", "in.csv:2: floor_us=-2 is not a time"},
         {HEADER ROW "1,,,,fine\n", "in.csv:2: status=fine"},
         {HEADER ROW "1,5,1,5,,,ok,\n", "in.csv:2: the row has 16 cells"},

@@ -23,6 +23,10 @@ Test(command, bad_usage_is_exit_2_with_the_cause) {
     } faults[] = {
         {"'frobnicate' is not a command", {"frobnicate"}},
         {"--fast is not an option", {"gen", "--fast"}},
+        {"--ar is not an option", {"gen", PROBLEM, "--ar", "cpu"}},
+        {"--arch is given twice; put commas", {"gen", PROBLEM, "--arch=cpu", "--arch", "sm_90"}},
+        {"n=?[2J is not", {"gen", "linear n=\x1b[2J", "--arch", "cpu"}},
+        {"none.pack: No such file", {"explain", PROBLEM, "--target", "cpu", "--pack", "none.pack"}},
         {"--arch needs a value", {"gen", PROBLEM, "--arch"}},
         {"gen needs --arch", {"gen", PROBLEM}},
         {"gen needs a problem", {"gen", "--arch", "cpu"}},

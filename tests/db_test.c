@@ -111,14 +111,15 @@ static const char *replaced(const char *text, const char *old, const char *new) 
 Test(db, bad_text_is_refused_by_line_and_changes_nothing) {
     static const char *const cases[][3] = {
         {"version 1", "version 2", "bad.tsv:1: the tunings have version 2"},
-        {"# shapecut", "# other", "bad.tsv:1: this is neither"},
+        {"problem", "other", "bad.tsv:1: this is not an export"},
+        {"\t0.0125", "\t1,250", "bad.tsv:3: spread is '1,250', whose comma"},
         {"\tsource", "\tsauce", "bad.tsv:2: the header has no column 'source'"},
         {"\t132", "\t13.2", "bad.tsv:3: sm_count is '13.2'"},
         {"\t0.0125", "\tnan", "bad.tsv:3: spread is 'nan'"},
         {"k=4096", "k=", "bad.tsv:3: k="},
         {"depth=", "depth", "bad.tsv:3: 'mma depth"},
         {"settled", "wrong", "bad.tsv:3: status is 'wrong'"},
-        {"Z\nlinear n=96", "\nlinear n=96", "measured is '2030"},
+        {"Z\nlinear n=96", " PM\nlinear n=96", "measured is '2030"},
     };
     fill_at_random("a", 1);
     const char *text = TOOL_OK("db", "export", "a").out;
@@ -127,6 +128,45 @@ Test(db, bad_text_is_refused_by_line_and_changes_nothing) {
         ASSERT_EXIT(RUN_TOOL("db", "import", "a", "bad.tsv", "--db", "b"), 2, cases[i][2]);
     }
     cr_assert_str_eq(dump("b"), "");
+}
+
+#define TITLES "status\tarch\tdevice\tsm_count\tbandwidth_gbs\tdriver\tcompiler\tsource\tsearch\tmeasured\n"
+#define EXPORT_START "# shapecut tunings, version 1\nproblem\tvariant\tus\tspread\terror\t" TITLES
+#define EXPORT_ROW(device)                                                                           \
+    "linear n=8 k=8 batch=1 dtype=f32\tdot rows=2\t1.250\t0.0100\t2.00e-04\tsettled\tsm_90\t" device \
+    "\t132\t3352\td\tc\tab\tcd\t2030-01-31T23:59:00.120Z\n"
+
+Test(db, an_export_may_have_been_through_a_spreadsheet_or_a_script) {
+    static const char *const files[] = {
+        "problem\tvariant\tus\tspread\terror\t" TITLES
+        "linear n=8 k=8 dtype=f32\tdot rows=2\t1,250\t0,01\t2,00E-04\t"
+        "settled\tsm_90\tCafé\t132\t3352\td\tc\tab\tcd\t2030-01-31T23:59:00.12",
+        EXPORT_START EXPORT_ROW("Café") "\xef\xbb\xbf" EXPORT_START EXPORT_ROW("Café"),
+        "\"# shapecut tunings, version 1\";;\r\nMy tunings;;\r\n;;\r\n"
+        "Note;Variant;Problem;US;spread;error;status;arch;device;SM "
+        "Count;bandwidth_gbs;driver;compiler;source;"
+        "search;measured;\r\n\"a;b\";DOT rows=2;Linear k=8 n=8 "
+        "dtype=float32;1,250;0,01;2,00E-04;Settled;SM_90;"
+        " Caf\xe9 ;132,0;3352;d;c;ab;cd;2030-01-31T23:59:00.120Z;\r\n;;\r\n",
+        ",problem,variant,us,spread,error,status,arch,device,sm_count,bandwidth_gbs,driver,compiler,source,"
+        "search,"
+        "measured\n0,linear n=8 k=8 dtype=f32,dot "
+        "rows=2,1.25,0.01,0.0002,settled,sm_90,Café,132.0,3352,d,c,ab,cd,"
+        "2030-02-01 00:59:00.120000+01:00",
+    };
+    for (size_t i = 0; i < SC_COUNT(files); i++)
+        cr_expect_str_eq(TOOL_OK("db", "export", test_write("in", files[i])).out,
+                         EXPORT_START EXPORT_ROW("Café"), "file %zu", i);
+}
+
+Test(db, a_name_is_neither_sql_nor_a_formula) {
+    const char *name = "=1+\"x\"'); DROP TABLE winners; --";
+    const char *guarded = EXPORT_START EXPORT_ROW("\"'=1+\"\"x\"\"'); DROP TABLE winners; --\"");
+    TOOL_OK("db", "import", test_write("in.tsv", guarded), "--db", "file:a?mode=memory");
+    cr_assert_str_eq(test_rows("file:a?mode=memory", SC_WINNERS).items[0].device, name);
+    cr_assert_str_eq(TOOL_OK("db", "export", "file:a?mode=memory", "--device", name).out, guarded);
+    cr_assert_str_eq(TOOL_OK("db", "export", "file:a?mode=memory", "--device", "' OR ''='").out,
+                     EXPORT_START);
 }
 
 static void run_sql(const char *name, const char *statements) {
@@ -152,6 +192,29 @@ Test(db, other_files_are_refused_and_left_alone) {
     ASSERT_EXIT(RUN_TOOL("db", "polish"), 2, "db needs one of");
     ASSERT_CONTAINS(test_read(test_scratch("notes"), NULL), "my notes");
     cr_assert_eq(test_count(TOOL_OK("db", "export", "empty").out, "\n"), 2);
+}
+
+Test(db, an_altered_database_runs_no_sql_of_its_own) {
+    static const char *const cases[][2] = {
+        {"ALTER TABLE winners RENAME TO old; CREATE VIEW winners AS WITH RECURSIVE endless AS "
+         "(SELECT * FROM old UNION ALL SELECT * FROM endless) SELECT * FROM endless",
+         "has been altered"},
+        {"UPDATE winners SET us = 'fast'", "a row is damaged: us is not a number"},
+        {"UPDATE winners SET sm_count = -1", "a row is damaged: sm_count is not a number"},
+        {"UPDATE winners SET driver = x'00'", "a row is damaged: driver is not text"},
+        {"UPDATE winners SET driver = hex(zeroblob(1 << 20))", "the database is damaged"},
+    };
+    test_write("in.tsv", EXPORT_START EXPORT_ROW("A"));
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *name = test_text("%zu.db", i);
+        TOOL_OK("db", "import", "in.tsv", "--db", name);
+        run_sql(name, cases[i][0]);
+        ASSERT_EXIT(RUN_TOOL("db", "export", name), 2, cases[i][1]);
+    }
+    TOOL_OK("db", "import", "in.tsv", "--db", "trap");
+    run_sql("trap", "CREATE TRIGGER wipe AFTER INSERT ON winners BEGIN DELETE FROM winners; END");
+    TOOL_OK("db", "import", test_write("in.tsv", EXPORT_START EXPORT_ROW("B")), "--db", "trap");
+    cr_assert_eq(test_rows("trap", SC_WINNERS).count, 2);
 }
 
 enum { ROWS_PER_STEP = 50 };

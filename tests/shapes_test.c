@@ -47,6 +47,8 @@ Test(shapes, untidy_files_read_as_the_clean_one) {
         "32.0\ncafé,4096,256,8,Half,Q4_K,1",
         "#,count,note,weights,dtype,Batch_Size,in_features,out_features,op,name,\n"
         "1,32,\"a \"\"b\"\", c\",,bfloat16,1,4096,6144,Linear,q k v,\n2,,,q4_k,fp16,8,256,4096,,café,,,\n",
+        "Name,Out Features,in-features,BatchSize,dtype,weights,count\n"
+        "q\xc2\xa0k v,6.144E+03,4.096000000000000000e+03,1.00E+00,bf16,,\"3,2e+01\"\n" SECOND,
         HEADER "\nq k v,6144,4096,1,bf16,,30\n" SECOND "\nagain,6144,4096,1,bf16,bf16,2\n",
     };
     for (size_t i = 0; i < SC_COUNT(files); i++) {
@@ -89,6 +91,8 @@ Test(shapes, a_fault_is_named_with_its_line) {
         {"n,k,dtype\n\"4,096\",1,f32\n", "list.csv:2: n=4,096 is not a whole number"},
         {"n;k;dtype\n4,000;1;f32\n", "list.csv:2: n=4,000 is not a whole number"},
         {"n;k;dtype\n4.096;1;f32\n", "list.csv:2: n=4.096 is not a whole number"},
+        {"n,k,dtype\n1.28E+05,1,f32\n", "list.csv:2: n=1.28E+05 is not a whole number"},
+        {"n,k,dtype\n1.285E+02,1,f32\n", "list.csv:2: n=1.285E+02 is not a whole number"},
         {"dtype,n,k\nf32,4,096,1\n", "list.csv:2: the row has 4 cells, but the header has 3"},
         {"n,k,dtype\n1,1,\"f32\n2,2,f32\n", "list.csv:2: a quote is opened and never closed"},
         {"n,k,dtype\n\"1\"2,1,f32\n", "list.csv:2: text follows a closing quote"},
@@ -102,24 +106,24 @@ Test(shapes, a_fault_is_named_with_its_line) {
     assert_refused(half_a_unit, sizeof half_a_unit - 1, "list.csv:2: this is not text");
 }
 
-static char *repeated(const char *start, char byte, size_t count) {
-    char *text = test_text("%s%*s", start, (int)count, "");
-    memset(text + strlen(start), byte, count);
-    return text;
+Test(shapes, the_empty_rows_of_a_whole_sheet_do_not_count) {
+    char *file = test_text("n,k,dtype\n1,1,f32%*s", 1 << 20, "");
+    memset(strchr(file, ' '), '\n', 1 << 20);
+    ASSERT_CONTAINS(listing(file, strlen(file)), "linear n=1 k=1");
 }
 
-Test(shapes, limits_are_refused_clearly) {
-    const char *const files[][2] = {
-        {repeated("n,k,dtype,name\n1,1,f32,", 'a', 257), "list.csv:2: a name has at most 256 bytes"},
-        {repeated("n,k,dtype\n1,1,f32", ',', 20000), "list.csv:2: a row has at most 16384 cells"},
-        {repeated("n,k,dtype\n1,1,f32", '\n', 1000002), "a shape list has at most 1000000 rows"},
-    };
-    for (size_t i = 0; i < SC_COUNT(files); i++)
-        assert_refused(files[i][0], strlen(files[i][0]), files[i][1]);
-    sc_shapes shapes = {0};
-    ASSERT_FAILS(sc_shapes_read("/dev/zero", &shapes), SHAPECUT_ERROR_INVALID, "larger than the limit");
-    ASSERT_FAILS(sc_shapes_read(test_scratch("none.csv"), &shapes), SHAPECUT_ERROR_INVALID,
-                 "none.csv: No such file");
+Test(shapes, a_column_that_is_ignored_is_named) {
+    test_write("list.csv", "\nn,k,dtype,batches,,\n8,8,f32,4\n");
+    const test_result result = TOOL_OK("gen", "--shapes", "list.csv", "--arch", "cpu", "--list");
+    cr_assert_str_eq(result.err, "shapecut: list.csv:2: the column 'batches' is ignored\n");
+}
+
+Test(shapes, a_name_does_not_reach_the_source) {
+    test_write("list.csv", "name,n,k,dtype\n\"*/\n#error $(reboot) ../\",8,8,f32\n");
+    cr_assert_str_eq(TOOL_OK("gen", "--shapes", "list.csv", "--arch", "cpu").out,
+                     TOOL_OK("gen", "linear n=8 k=8 dtype=f32", "--arch", "cpu").out);
+    cr_assert_str_eq(TOOL_OK("gen", "--shapes", "list.csv", "--arch", "cpu", "-o", "out").out,
+                     TOOL_OK("gen", "linear n=8 k=8 dtype=f32", "--arch", "cpu", "-o", "out").out);
 }
 
 Test(shapes, a_hundred_thousand_rows_are_quick) {

@@ -155,6 +155,24 @@ Test(override, the_one_that_names_more_keys_wins_and_a_batch_binds_only_that_bat
     cr_expect_str_eq(outcome(context, NULL, 128, 2, 0), "wide");
 }
 
+Test(override, a_file_may_be_typed_loosely_joined_or_saved_as_utf16) {
+    static const char latin1[] = "linear k = 64 : Plain\xA0rows= 2 # caf\xE9\r\n";
+    shapecut_context *context = open_h100();
+    ASSERT_OK(shapecut_load_overrides(
+        context, test_write("o", "linear: wide\n\xEF\xBB\xBFlinear k = 64 : Plain\xC2\xA0rows= 2\n")));
+    cr_expect_str_eq(at_batch(context, NULL, 1), "plain rows=2 warps=4");
+    for (size_t big = 0; big < 2; big++) {
+        char wide[2 * sizeof latin1] = {0};
+        wide[big] = '\xff';
+        wide[1 - big] = '\xfe';
+        for (size_t i = 0; latin1[i]; i++)
+            wide[2 + 2 * i + big] = latin1[i];
+        context = open_h100();
+        ASSERT_OK(shapecut_load_overrides(context, test_write_bytes("o", wide, sizeof wide)));
+        cr_expect_str_eq(at_batch(context, NULL, 1), "plain rows=2 warps=4");
+    }
+}
+
 Test(override, a_forced_kernel_that_cannot_serve_is_an_error) {
     shapecut_context *context = open_h100();
     static const char *const unable[] = {"long", "amd", "plain rows=4", "pla", "absent"};

@@ -197,11 +197,12 @@ Test(tune_runs, bad_usage_is_refused_before_any_measuring) {
         {"--trials", "0", "--trials takes"},
         {"--devices", "0,1", "not both"},
         {"-o", "absent/x.pack", "absent/x.pack: No such file"},
-        {"--device", "tpu", "'tpu' is not a device"},
+        {"--device", "cpu64", "--device is given twice"},
     };
     for (size_t i = 0; i < SC_COUNT(cases); i++)
         ASSERT_EXIT(RUN_TOOL("tune", PROBLEM, "--device", "cpu", "--db", "t.db", cases[i][0], cases[i][1]), 2,
                     cases[i][2]);
+    ASSERT_EXIT(RUN_TOOL("tune", PROBLEM, "--device", "tpu", "--db", "t.db"), 2, "'tpu' is not a device");
     ASSERT_EXIT(RUN_TOOL("tune", PROBLEM, "--devices", "cpu,cpu64", "--db", "t.db"), 2,
                 "each model in a run of its own");
     ASSERT_EXIT(RUN_TOOL("tune", "read n=32768", "--device", "cpu", "--db", "t.db"), 2,
