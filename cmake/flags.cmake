@@ -24,6 +24,9 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE SC_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wpedantic)
+if(CMAKE_C_COMPILER_ID MATCHES "Clang")
+    add_compile_options(-Wno-enum-float-conversion) # enumerators serve as named integers
+endif()
 add_link_options(LINKER:--as-needed)
 if(SHAPECUT_WERROR)
     add_compile_options(-Werror)
@@ -34,4 +37,7 @@ if(SHAPECUT_SANITIZE)
     add_link_options(-fsanitize=address,undefined)
     # Kernels must be instrumented by the compiler whose sanitizer run-time they will meet in the process.
     add_compile_definitions(SC_SANITIZING_COMPILER="${CMAKE_C_COMPILER}")
+endif()
+if(SHAPECUT_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
 endif()

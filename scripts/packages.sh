@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: finds out which Debian or Ubuntu packages are missing, and installs them.
-# A need is written PACKAGE:THING, where the thing is a program or, if it ends in .h, a header.
+# A need is written PACKAGE:THING, where the thing is a program, a whole path or, if it ends in .h, a header.
 
 say() {
     printf '%s\n' "$*" >&2
@@ -8,6 +8,7 @@ say() {
 
 have() {
     case $1 in
+    /*) [ -e "$1" ] ;;
     *.h) printf '#include <%s>\n' "$1" | cc -E -x c - >/dev/null 2>&1 ;;
     *) command -v "$1" >/dev/null ;;
     esac

@@ -1,0 +1,37 @@
+/* Model files, all the way to their shape lists. */
+#include "fuzz.h"
+
+#include "model.h"
+
+#include <string.h>
+
+/* The options follow from the length, so that the input is a plain file. */
+static shapecut_status list_model(const char *name, const char *data, size_t size) {
+    static sc_generator *generator;
+    if (!generator)
+        fuzz_require(sc_generator_open(NULL, &generator) == SHAPECUT_OK, "the templates are there");
+    const sc_model_options options = {.fuse = size & 1, .ranks = size & 2 ? 2 : 1};
+    const char *path = fuzz_write(name, data, size);
+    sc_shapes shapes = {0};
+    sc_strings notes = {0};
+    const shapecut_status status = sc_model_shapes(generator, path, &options, &shapes, &notes);
+    fuzz_require((status == SHAPECUT_OK) == (shapes.count > 0), "a model gives shapes or a refusal");
+    for (const sc_shape *shape = shapes.items; shapes.count && shape < shapes.items + shapes.count; shape++)
+        fuzz_require(shape->count > 0 && !strpbrk(shape->name, ",;\"#=+-@\t\r\n\033"),
+                     "a shape has a count, and a name that needs no quotes");
+    sc_shapes_free(&shapes);
+    sc_strings_free(&notes);
+    return fuzz_outcome(status, path);
+}
+
+shapecut_status fuzz_gguf(const char *data, size_t size) {
+    return list_model("model.gguf", data, size);
+}
+
+shapecut_status fuzz_safetensors(const char *data, size_t size) {
+    return list_model("model.safetensors", data, size);
+}
+
+shapecut_status fuzz_config(const char *data, size_t size) {
+    return list_model("config.json", data, size);
+}
