@@ -11,6 +11,9 @@
 
 enum { GUARD_BYTES = 64 << 10, STACK_BYTES = 256 << 10, POISON = 0xff };
 
+/* Stacks that all began at the same place in a page would compete for a few sets of the host's cache. */
+enum { STAGGER_BYTES = 3 * 64 };
+
 typedef struct {
     sc_fiber fiber;
     sc_emulated_thread seen;
@@ -169,7 +172,8 @@ static void prepare_cluster(sc_emulator *emulator, const sc_dispatch *dispatch, 
             .mailbox = emulator->mailboxes + (size_t)(i / emulator->warp_width) * SC_MAILBOX_WORDS,
             .meet = meet,
         };
-        sc_fiber_prepare(&self->fiber, enter_kernel, piece(&emulator->stacks, i), STACK_BYTES);
+        sc_fiber_prepare(&self->fiber, enter_kernel, piece(&emulator->stacks, i),
+                         STACK_BYTES - i % 64 * STAGGER_BYTES);
     }
 }
 

@@ -76,21 +76,32 @@ void sc_fiber_prepare(sc_fiber *fiber, void (*body)(sc_fiber *), unsigned char *
     aim_at_run(fiber);
 }
 
-UNINSTRUMENTED void sc_fiber_resume(sc_fiber *fiber) {
+static UNINSTRUMENTED void resume_watched(sc_fiber *fiber) {
     void *fake_stack = NULL;
-    if (__sanitizer_start_switch_fiber)
-        __sanitizer_start_switch_fiber(&fake_stack, fiber->stack, fiber->stack_bytes);
+    __sanitizer_start_switch_fiber(&fake_stack, fiber->stack, fiber->stack_bytes);
     sc_fiber_switch(&fiber->caller, &fiber->own, fiber);
-    if (__sanitizer_finish_switch_fiber)
-        __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
+    __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
+}
+
+static UNINSTRUMENTED void yield_watched(sc_fiber *fiber) {
+    void *fake_stack = NULL;
+    __sanitizer_start_switch_fiber(fiber->finished ? NULL : &fake_stack, fiber->caller_stack,
+                                   fiber->caller_stack_bytes);
+    sc_fiber_switch(&fiber->own, &fiber->caller, fiber);
+    __sanitizer_finish_switch_fiber(fake_stack, &fiber->caller_stack, &fiber->caller_stack_bytes);
+}
+
+/* In both, the switch is a tail call: the processor mispredicts every return that follows one. */
+UNINSTRUMENTED void sc_fiber_resume(sc_fiber *fiber) {
+    if (__sanitizer_start_switch_fiber && __sanitizer_finish_switch_fiber)
+        resume_watched(fiber);
+    else
+        sc_fiber_switch(&fiber->caller, &fiber->own, fiber);
 }
 
 UNINSTRUMENTED void sc_fiber_yield(sc_fiber *fiber) {
-    void *fake_stack = NULL;
-    if (__sanitizer_start_switch_fiber)
-        __sanitizer_start_switch_fiber(fiber->finished ? NULL : &fake_stack, fiber->caller_stack,
-                                       fiber->caller_stack_bytes);
-    sc_fiber_switch(&fiber->own, &fiber->caller, fiber);
-    if (__sanitizer_finish_switch_fiber)
-        __sanitizer_finish_switch_fiber(fake_stack, &fiber->caller_stack, &fiber->caller_stack_bytes);
+    if (__sanitizer_start_switch_fiber && __sanitizer_finish_switch_fiber)
+        yield_watched(fiber);
+    else
+        sc_fiber_switch(&fiber->own, &fiber->caller, fiber);
 }
