@@ -1,4 +1,5 @@
-#include "support/matrix.h"
+#include "support/gpu.h"
+#include "support/kernels.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -21,8 +22,8 @@ static double last_place(const test_type *type, double value) {
 
 /* `size` is that of the terms before they cancel. */
 static void assert_rounded(const test_type *type, double got, double wanted, double size, const char *what) {
-    cr_assert(fabs(got - wanted) <= last_place(type, wanted) / 2 + 2e-6 * size, "%s in %s is %.9g, not %.9g",
-              what, type->name, got, wanted);
+    if (!(fabs(got - wanted) <= last_place(type, wanted) / 2 + 2e-6 * size))
+        cr_assert_fail("%s in %s is %.9g, not %.9g", what, type->name, got, wanted);
 }
 
 /* The halves lie in one row, the gate first or last, and so do their gradients. */
@@ -68,12 +69,82 @@ static void check_halves(const test_device *device, int64_t n, int64_t batch, co
         test_matrix_free(all[i]);
 }
 
+/* Adds kernels of both ops for these widths and batches, in every type and activation. */
+static void specialise(test_device *device, const char *widths, const char *batches) {
+    SPECIALISE(device, "glu n=1 dtype=f16 act=gelu", "glu_backward n=1 dtype=f16 act=gelu", "--set", widths,
+               "--set", batches, "--set", "dtype=bf16,f16,f32", "--set", "act=gelu,gelu_tanh,silu");
+}
+
 DEVICE_TEST(glu, halves_of_one_row_at_any_width) {
     static const int64_t widths[] = {3420, 37, 1, 1280};
-    for (size_t w = 0; w < SC_COUNT(widths); w++)
-        for (size_t c = 0; c < 9; c++)
-            check_halves(device, widths[w], 1 + (int64_t)(c + w) % 4, dtypes[c % 3], acts[c / 3],
-                         (c + w) % 2);
+    for (int specialised = 0; specialised <= test_is_thorough(device); specialised++) {
+        if (specialised)
+            specialise(device, "n=3420,37,1", "batch=4");
+        for (size_t w = 0; w < SC_COUNT(widths); w++)
+            for (size_t c = 0; c < 9; c++)
+                check_halves(device, widths[w], specialised ? 4 : 1 + (int64_t)(c + w) % 4, dtypes[c % 3],
+                             acts[c / 3], (c + w) % 2);
+    }
+}
+
+/* The sum of each row, which is NaN for one that was not written whole. */
+static const double *row_sums(test_device *device, const void *rows, const char *dtype, int64_t count,
+                              int64_t n) {
+    test_product sums = {.device = device};
+    sums.x = test_matrix_make(device, dtype, 1, n, (test_layout){0});
+    sums.y = test_matrix_make(device, dtype, 1, count, (test_layout){0});
+    test_matrix_fill(&sums.x, 1);
+    sums.problem = (shapecut_linear_problem){sizeof sums.problem, count, n, .dtype = dtype};
+    sums.args = (shapecut_linear_args){sizeof sums.args, 1, sums.x.data, rows, .y = sums.y.data};
+    test_product_run(&sums);
+    const double *values = test_matrix_values(&sums.y);
+    test_product_free(&sums);
+    return values;
+}
+
+/* Only the last row is not zero. A shift of one element takes the kernel with narrow loads. */
+static void check_last_row(test_device *device, int64_t batch, int64_t n, const char *dtype, bool shifted) {
+    test_matrix row = test_matrix_make(device, dtype, 1, 2 * n, (test_layout){0});
+    test_matrix alone = test_matrix_make(device, dtype, 1, n, (test_layout){0});
+    const size_t bytes = test_matrix_row_bytes(&alone), shift = shifted * row.type->block_bytes;
+    const size_t last = (size_t)batch - 1;
+    char *t = test_device_allocate(device, 2 * (last + 1) * bytes + shift);
+    char *y = test_device_allocate(device, (last + 1) * bytes), *got = test_allocate(bytes, 1);
+    test_matrix_randomise(&row, 2);
+    test_device_fill(device, t + shift, 0, 2 * last * bytes);
+    test_device_fill(device, y, 0xff, (last + 1) * bytes);
+    test_device_copy(device, t + shift + 2 * last * bytes, row.data, 2 * bytes);
+    const shapecut_plan *plan = plan_op(device, false, n, dtype, "gelu");
+    const shapecut_glu_args all = {sizeof all, batch, t + shift,           t + shift + bytes,
+                                   y,          2 * n, .gate_stride = 2 * n};
+    const shapecut_glu_args one = {sizeof one, 1, row.data, (char *)row.data + bytes, .y = alone.data};
+    ASSERT_OK(shapecut_glu(plan, &all, NULL));
+    ASSERT_OK(shapecut_glu(plan, &one, NULL));
+    test_matrix_download(&alone);
+    test_device_copy(device, got, y + last * bytes, bytes);
+    cr_assert_arr_eq(got, test_matrix_row(&alone, 0), bytes, "%s, n=%" PRId64, dtype, n);
+    const double *sums = row_sums(device, y, dtype, batch - 1, n);
+    for (size_t i = 0; i < last; i++)
+        if (sums[i] != 0)
+            cr_assert_fail("%s, n=%" PRId64 ": row %zu sums to %g", dtype, n, i, sums[i]);
+    test_device_free(device, t);
+    test_device_free(device, y);
+    test_matrix_free(&row);
+    test_matrix_free(&alone);
+}
+
+/* On a GPU, the input of 74,900 by 28,672 has more than 2^31 elements, and then the output too. */
+DEVICE_TEST(glu, the_last_row_of_many_is_that_row_alone) {
+    const int64_t batch = device->is_gpu ? 74900 : 9, n = device->is_gpu ? 14336 : 64;
+    if (device->is_gpu) {
+        test_need_gpu_memory((size_t)28 << 30);
+        SPECIALISE(device, "glu n=14336 batch=74900 dtype=f16 act=gelu", "--set", "dtype=bf16,f16,f32");
+    }
+    for (size_t t = 0; t < SC_COUNT(dtypes); t++) {
+        check_last_row(device, batch, n, dtypes[t], false);
+        check_last_row(device, batch, 2 * n, dtypes[t], false);
+        check_last_row(device, batch, 2 * n, dtypes[t], true);
+    }
 }
 
 DEVICE_TEST(glu, specialised_kernels) {
@@ -109,7 +180,7 @@ static void activate(const test_matrix *gate, const char *act, double **values, 
 }
 
 /* In f32 the inputs are those of bf16. */
-DEVICE_TEST(glu, every_16_bit_input) {
+static void activate_every_16_bit_input(const test_device *device) {
     enum { ALL = 65536 };
     for (size_t c = 0; c < 9; c++) {
         test_matrix gate = test_matrix_make(device, dtypes[c % 3], 1, ALL, (test_layout){0});
@@ -132,6 +203,14 @@ DEVICE_TEST(glu, every_16_bit_input) {
                                gate.type->name, got[i], slopes[i], wanted);
         }
         test_matrix_free(&gate);
+    }
+}
+
+DEVICE_TEST(glu, every_16_bit_input) {
+    activate_every_16_bit_input(device);
+    if (test_is_thorough(device)) {
+        specialise(device, "n=65536", "batch=1");
+        activate_every_16_bit_input(device);
     }
 }
 

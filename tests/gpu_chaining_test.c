@@ -1,46 +1,96 @@
-/* The kernel before a launch lets it start early, idles, and only then writes one of its operands. */
+/* The kernel before a launch lets it start early, idles, and only then writes its operands. */
 #include "support/gpu.h"
-#include "support/product.h"
+#include "support/kernels.h"
 
-enum { ROUNDS = 40, LAUNCHES = 250, SOME_10_US = 20000 };
+enum { LAUNCHES = 250, ROUNDS_OF_10000 = 40, SOME_10_US = 20000, MOST_WRITTEN = 8 };
 
-typedef enum { X, BIAS, RESIDUAL, W } operand;
+typedef enum { ACTIVATIONS = 1, WEIGHTS = 2, ALL = ACTIVATIONS | WEIGHTS } operands;
 
-/* Launches alternate between two versions of the operand, and each has a y of its own. */
+/* The operands that get written lie side by side, so that one kernel writes them all and any that is read
+ * early spoils the result. Launches alternate between two versions of them, and each has a y of its own. */
 typedef struct {
     test_product product;
-    void *written, *versions[2];
-    size_t written_bytes, y_bytes;
+    shapecut_linear_args args;
+    struct {
+        test_matrix *values;      /* that the reference reads */
+        const test_matrix *bytes; /* that the kernel reads */
+        size_t offset;
+    } parts[MOST_WRITTEN];
+    size_t part_count, written_bytes, y_bytes;
+    unsigned char *written, *versions[2], *outputs;
     const void *wanted[2];
-    unsigned char *outputs;
     void *stream;
 } race;
 
 static size_t dense_bytes(const test_matrix *matrix) {
-    return (size_t)(matrix->rows * matrix->length) * matrix->type->block_bytes;
+    return (size_t)matrix->rows * test_matrix_row_bytes(matrix);
 }
 
-static void prepare(race *run, operand which) {
+/* Gives the operand's place among those that are written, or NULL if the product has none such. */
+static const void *include(race *run, test_matrix *values, const test_matrix *bytes) {
+    if (!values->rows)
+        return NULL;
+    const size_t offset = run->written_bytes;
+    run->parts[run->part_count].values = values;
+    run->parts[run->part_count].bytes = bytes;
+    run->parts[run->part_count++].offset = offset;
+    run->written_bytes += (dense_bytes(values) + 255) / 256 * 256;
+    return run->written + offset;
+}
+
+static void gather(race *run, operands which) {
+    enum { ROOM = 4 << 20 };
     test_product *product = &run->product;
-    test_matrix *const operands[] = {
-        [X] = &product->x, [BIAS] = &product->bias, [RESIDUAL] = &product->residual, [W] = &product->w};
-    run->written = operands[which]->data;
-    run->written_bytes = dense_bytes(operands[which]);
+    shapecut_linear_args *args = &run->args;
+    *args = product->args;
+    run->written = test_device_allocate(product->device, ROOM);
+    if (which & ACTIVATIONS) {
+        args->x = include(run, &product->x, &product->x);
+        args->bias = include(run, &product->bias, &product->bias);
+        args->bias_up = include(run, &product->bias_up, &product->bias_up);
+        args->residual = include(run, &product->residual, &product->residual);
+        args->norm_weight = include(run, &product->gains, &product->gains);
+    }
+    if (which & WEIGHTS) {
+        args->w = include(run, &product->w, product->shape.repacked ? &product->repacked : &product->w);
+        args->scales = include(run, &product->scales, &product->scales);
+    }
+    cr_assert(run->written_bytes <= ROOM);
+}
+
+static void make_version(race *run, int version) {
+    test_product *product = &run->product;
+    for (size_t i = 0; i < run->part_count; i++) {
+        const test_matrix *values = run->parts[i].values;
+        const double size = values == &product->w ? 0.03 : values == &product->scales ? 0.0003 : 1;
+        test_matrix_randomise(run->parts[i].values, size);
+    }
+    test_product_repack(product);
+    test_product_run(product);
+    test_product_verify(product);
+    run->wanted[version] =
+        memcpy(test_allocate(run->y_bytes, 1), test_matrix_row(&product->y, 0), run->y_bytes);
+    run->versions[version] = test_device_allocate(product->device, run->written_bytes);
+    for (size_t i = 0; i < run->part_count; i++)
+        test_device_copy(product->device, run->versions[version] + run->parts[i].offset,
+                         run->parts[i].bytes->data, dense_bytes(run->parts[i].bytes));
+}
+
+static void prepare(race *run, operands which) {
+    test_product *product = &run->product;
+    gather(run, which);
     run->y_bytes = dense_bytes(&product->y);
     run->outputs = test_device_allocate(product->device, LAUNCHES * run->y_bytes);
-    for (int version = 0; version < 2; version++) {
-        test_matrix_randomise(operands[which], 1);
-        run->versions[version] = test_device_allocate(product->device, run->written_bytes);
-        test_device_copy(product->device, run->versions[version], run->written, run->written_bytes);
-        test_product_run(product);
-        test_product_verify(product);
-        run->wanted[version] =
-            memcpy(test_allocate(run->y_bytes, 1), test_matrix_row(&product->y, 0), run->y_bytes);
+    make_version(run, 0);
+    make_version(run, 1);
+    if (!(which & WEIGHTS)) { /* repacking has moved them */
+        run->args.w = product->args.w;
+        run->args.w_up = product->args.w_up;
     }
 }
 
 static void enqueue(const race *run) {
-    shapecut_linear_args args = run->product.args;
+    shapecut_linear_args args = run->args;
     for (size_t i = 0; i < LAUNCHES; i++) {
         test_gpu_late_copy(run->written, run->versions[i % 2], run->written_bytes, SOME_10_US, run->stream);
         args.y = run->outputs + i * run->y_bytes;
@@ -48,15 +98,14 @@ static void enqueue(const race *run) {
     }
 }
 
-/* Of 10,000 launches, half of them made directly and half replayed from a graph. */
-static size_t count_stale(test_device *device, test_shape shape, operand which, const char *tier) {
-    race run = {.product = test_product_make(device, shape), .stream = test_gpu_stream()};
+/* Half of the rounds are launched directly, and half replayed from a graph. */
+static size_t count_stale(test_device *device, test_shape shape, operands which, int rounds) {
+    race run = {.product = test_product_on_its_kernel(device, shape), .stream = test_gpu_stream()};
     prepare(&run, which);
-    ASSERT_CONTAINS(test_product_kernel(&run.product), tier);
     unsigned char *got = test_allocate(LAUNCHES, run.y_bytes);
     void *graph = NULL;
     size_t stale = 0;
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < rounds; round++) {
         test_device_fill(device, run.outputs, 0xff, LAUNCHES * run.y_bytes);
         if (round == 1) {
             test_gpu_capture(run.stream);
@@ -72,61 +121,39 @@ static size_t count_stale(test_device *device, test_shape shape, operand which, 
             stale += memcmp(got + i * run.y_bytes, run.wanted[i % 2], run.y_bytes) != 0;
     }
     CUDA(cuGraphExecDestroy, graph);
-    test_device_free(device, run.outputs);
-    test_device_free(device, run.versions[0]);
-    test_device_free(device, run.versions[1]);
+    CUDA(cuStreamDestroy, run.stream);
+    void *const buffers[] = {run.outputs, run.written, run.versions[0], run.versions[1]};
+    for (size_t i = 0; i < SC_COUNT(buffers); i++)
+        test_device_free(device, buffers[i]);
     test_product_free(&run.product);
     return stale;
 }
 
-/* Small, so that both kernels fit on the GPU at once. */
-static test_shape small(int64_t batch, bool chained) {
-    return (test_shape){
-        .n = 64, .k = 1024, .batch = batch, .has_bias = true, .chained = chained, .has_residual = true};
-}
-
-static void specialise(test_device *device) {
-    SPECIALISE(device, "linear n=64 k=1024 dtype=bf16 bias=1 residual=1", "--set", "batch=1,8,32", "--set",
-               "launch=plain,chained");
-}
-
-static void expect_fresh(operand which, bool chained) {
-    static const int64_t batches[] = {1, 8, 32};
+/* The driver alone orders plain launches, so there the quantised formats get a tenth of the 10,000. */
+static void expect_fresh(test_shape small, operands which) {
     test_device *device = test_device_open("cuda");
-    for (int specialised = 0; specialised < 2; specialised++) {
-        if (specialised)
-            specialise(device);
-        const char *tier = specialised ? "(specialised)" : "(general";
-        for (size_t b = 0; b < SC_COUNT(batches); b++) {
-            const size_t stale = count_stale(device, small(batches[b], chained), which, tier);
-            cr_expect_eq(stale, 0, "%zu of 10,000 were wrong at batch %d %s", stale, (int)batches[b], tier);
-        }
+    FOR_EACH_SHAPE(test_every_kernel(device, small)) {
+        const int rounds = ROUNDS_OF_10000 / (shape->chained || sc_is_float(shape->weights) ? 1 : 10);
+        const size_t stale = count_stale(device, *shape, which, rounds);
+        cr_expect_eq(stale, 0, "%s, by %s: %zu of %d were wrong", test_shape_spell(*shape), shape->variant,
+                     stale, rounds * LAUNCHES);
     }
 }
 
-Test(gpu_chaining, plain_sees_the_new_x) {
-    expect_fresh(X, false);
+Test(gpu_chaining, plain_sees_the_new_x_bias_residual_and_weights) {
+    expect_fresh(test_gpu_small_shape(false), ALL);
 }
 
-Test(gpu_chaining, plain_sees_the_new_bias) {
-    expect_fresh(BIAS, false);
+Test(gpu_chaining, chained_sees_the_new_x_bias_and_residual) {
+    expect_fresh(test_gpu_small_shape(true), ACTIVATIONS);
 }
 
-Test(gpu_chaining, plain_sees_the_new_weights) {
-    expect_fresh(W, false);
-}
-
-Test(gpu_chaining, chained_sees_the_new_x) {
-    expect_fresh(X, true);
-}
-
-Test(gpu_chaining, chained_sees_the_new_bias) {
-    expect_fresh(BIAS, true);
-}
-
-Test(gpu_chaining, both_modes_see_the_new_residual) {
-    expect_fresh(RESIDUAL, false);
-    expect_fresh(RESIDUAL, true);
+Test(gpu_chaining, chained_sees_the_new_gains_and_second_bias) {
+    test_shape shape = test_gpu_small_shape(true);
+    shape.weights = "bf16";
+    shape.norm = "rms";
+    shape.glu = "silu";
+    expect_fresh(shape, ACTIVATIONS);
 }
 
 /* Breaks the caller's promise on purpose. Unless that shows, the kernels never overlapped, and the tests
@@ -135,8 +162,10 @@ Test(gpu_chaining, chained_reads_the_weights_early) {
     test_device *device = test_device_open("cuda");
     if (test_cuda.version < 90)
         cr_skip_test("the GPU has no dependent launch");
-    specialise(device);
-    cr_expect_gt(count_stale(device, small(1, true), W, "(specialised)"), 0);
+    test_shape small = test_gpu_small_shape(true);
+    small.weights = "bf16";
+    FOR_EACH_SHAPE(test_every_kernel(device, small))
+        cr_expect_gt(count_stale(device, *shape, WEIGHTS, 4), 0, "%s never overlapped", shape->variant);
 }
 
 /* So that a slip in the PTX is found on machines without a GPU too. */

@@ -1,10 +1,15 @@
-/* Streams, graphs and threads on a GPU. */
+/* Streams, graphs and threads on a GPU, in every format and family. */
 #include "support/gpu.h"
-#include "support/product.h"
+#include "support/kernels.h"
 
 #include <pthread.h>
 
 static const test_shape usual = {.n = 256, .k = 1536, .batch = 4};
+
+/* The tests share these, so that each is compiled once. */
+static test_shapes every_kernel(const test_device *device, bool chained) {
+    return test_every_kernel(device, test_gpu_small_shape(chained));
+}
 
 static void launch(const test_product *product, void *stream) {
     ASSERT_OK(shapecut_linear(product->plan, &product->args, stream));
@@ -38,23 +43,55 @@ Test(gpu_streams, the_first_calls_of_a_process_are_captured) {
     }
 }
 
-Test(gpu_streams, a_launch_waits_its_turn_on_a_side_stream) {
-    enum { SOME_20_MS = 40000000 };
+/* Each kernel is loaded during the capture, and replayed after its plan has gone and a pack has come. */
+Test(gpu_streams, a_graph_captures_every_first_call_and_outlives_its_plans) {
     test_device *device = test_device_open("cuda");
-    test_product product = test_product_make(device, usual);
-    test_matrix twos = test_matrix_make(device, "bf16", usual.batch, usual.k, (test_layout){0});
-    test_matrix_fill(&twos, 2);
-    test_matrix_fill(&product.x, 1);
-    test_matrix_fill(&product.w, 1);
-    test_product_plan(&product);
+    const test_shapes kernels = every_kernel(device, true);
+    test_product *products = test_allocate(kernels.count, sizeof *products);
+    for (size_t i = 0; i < kernels.count; i++)
+        products[i] = test_product_make(device, kernels.items[i]);
     void *stream = test_gpu_stream();
-    test_gpu_late_copy(product.x.data, twos.data, (size_t)(usual.batch * usual.k) * 2, SOME_20_MS, stream);
-    launch(&product, stream);
-    test_matrix_download(&product.y);
-    for (int64_t row = 0; row < usual.batch; row++)
-        test_matrix_assert_row(&product.y, row, 2 * (double)usual.k);
-    test_matrix_free(&twos);
-    test_product_free(&product);
+    test_gpu_capture(stream);
+    for (size_t i = 0; i < kernels.count; i++) {
+        test_product_plan(&products[i]);
+        cr_assert(test_product_has_its_kernel(&products[i]), "%s", test_product_kernel(&products[i]));
+        launch(&products[i], stream);
+    }
+    void *graph = test_gpu_end_capture(stream);
+    for (int replay = 0; replay < 2; replay++) {
+        if (replay) {
+            ASSERT_OK(shapecut_reset_selection(device->context));
+            test_specialise(device, kernels);
+        }
+        for (size_t i = 0; i < kernels.count; i++) {
+            test_product_plan(&products[i]); /* which destroys the plan before it */
+            test_matrix_randomise(&products[i].x, 1);
+        }
+        CUDA(cuGraphLaunch, graph, stream);
+        for (size_t i = 0; i < kernels.count; i++)
+            download_and_verify(&products[i]);
+    }
+    for (size_t i = 0; i < kernels.count; i++)
+        test_product_free(&products[i]);
+}
+
+Test(gpu_streams, a_launch_waits_its_turn_on_a_side_stream) {
+    enum { SOME_2_MS = 4000000 };
+    test_device *device = test_device_open("cuda");
+    void *stream = test_gpu_stream();
+    FOR_EACH_SHAPE(every_kernel(device, false)) {
+        test_product product = test_product_on_its_kernel(device, *shape);
+        test_matrix twos = test_matrix_make(device, shape->dtype, shape->batch, shape->k, (test_layout){0});
+        test_matrix_fill(&twos, 2);
+        test_gpu_late_copy(product.x.data, twos.data, (size_t)twos.rows * test_matrix_row_bytes(&twos),
+                           SOME_2_MS, stream);
+        launch(&product, stream);
+        test_matrix_download(&product.x);
+        test_matrix_assert_row(&product.x, shape->batch - 1, 2);
+        download_and_verify(&product);
+        test_matrix_free(&twos);
+        test_product_free(&product);
+    }
 }
 
 typedef struct {
@@ -77,19 +114,22 @@ static void *plan_and_launch(void *argument) {
     return NULL;
 }
 
-/* The thread's problem has kernels that the first call did not load. */
+/* The first call is the main thread's, and leaves most kernels for the other threads to load. */
 static void call_from_a_thread(test_device *device, void *context) {
     test_product_check(device, usual);
     void *const streams[] = {test_gpu_stream(), NULL};
-    for (size_t i = 0; i < SC_COUNT(streams); i++) {
-        test_product product =
-            test_product_make(device, (test_shape){.n = 100, .k = 256, .batch = 3, .dtype = "f16"});
-        errand job = {&product, streams[i], .context_before = context};
+    size_t turn = 0;
+    FOR_EACH_SHAPE(every_kernel(device, false)) {
+        test_product product = test_product_make(device, *shape);
+        errand job = {&product, streams[turn++ % SC_COUNT(streams)], .context_before = context};
         pthread_t thread;
+        test_prefer(device, shape);
         cr_assert_eq(pthread_create(&thread, NULL, plan_and_launch, &job), 0);
         pthread_join(thread, NULL);
+        test_prefer(device, NULL);
         cr_assert_null(job.fault, "%s", job.fault);
         cr_assert_eq(job.context_after, context, "the thread's context was changed");
+        cr_assert(test_product_has_its_kernel(&product), "%s", test_product_kernel(&product));
         download_and_verify(&product);
         test_product_free(&product);
     }
@@ -118,11 +158,10 @@ Test(gpu_streams, a_thread_on_another_device) {
     call_from_a_thread(device, other);
 }
 
-static void run_side_by_side(test_device *device, test_shape shape) {
-    enum { LAUNCHES = 200 };
-    test_product products[] = {test_product_make(device, shape), test_product_make(device, shape)};
-    void *streams[] = {test_gpu_stream(), test_gpu_stream()}, *graphs[2];
-    test_product_plan(&products[0]);
+static void run_side_by_side(test_device *device, test_shape shape, void *const streams[2]) {
+    enum { LAUNCHES = 50 };
+    test_product products[] = {test_product_on_its_kernel(device, shape), test_product_make(device, shape)};
+    void *graphs[2];
     products[1].plan = products[0].plan;
     for (int i = 0; i < 2 * LAUNCHES; i++)
         launch(&products[i % 2], streams[i % 2]);
@@ -136,38 +175,26 @@ static void run_side_by_side(test_device *device, test_shape shape) {
     }
     for (int i = 0; i < 10; i++)
         CUDA(cuGraphLaunch, graphs[i % 2], streams[i % 2]);
-    download_and_verify(&products[0]);
-    download_and_verify(&products[1]);
+    for (int side = 0; side < 2; side++) {
+        download_and_verify(&products[side]);
+        CUDA(cuGraphExecDestroy, graphs[side]);
+    }
     products[1].plan = NULL;
     test_product_free(&products[0]);
     test_product_free(&products[1]);
 }
 
+/* The larger shapes fill the GPU, so that the two sides compete for it. */
 Test(gpu_streams, one_plan_on_two_streams_and_in_two_graphs) {
     test_device *device = test_device_open("cuda");
-    static const int64_t batches[] = {1, 8, 32};
-    for (size_t i = 0; i < 2 * SC_COUNT(batches); i++)
-        run_side_by_side(device, (test_shape){1536, 1536, batches[i / 2], .chained = i % 2});
-}
-
-Test(gpu_streams, a_graph_outlives_its_plan_and_a_new_pack) {
-    test_device *device = test_device_open("cuda");
-    test_product product =
-        test_product_make(device, (test_shape){.n = 75, .k = 320, .batch = 8, .has_bias = true});
-    test_product_plan(&product);
-    void *stream = test_gpu_stream();
-    test_gpu_capture(stream);
-    launch(&product, stream);
-    void *graph = test_gpu_end_capture(stream);
-    SPECIALISE(device, test_product_spell(&product));
-    test_product_plan(&product); /* which destroys the plan that was captured */
-    ASSERT_CONTAINS(test_product_kernel(&product), "(specialised)");
-    for (int i = 0; i < 3; i++) {
-        test_matrix_randomise(&product.x, 1);
-        CUDA(cuGraphLaunch, graph, stream);
-        download_and_verify(&product);
+    void *const streams[] = {test_gpu_stream(), test_gpu_stream()};
+    for (int chained = 0; chained < 2; chained++) {
+        FOR_EACH_SHAPE(every_kernel(device, chained))
+            run_side_by_side(device, *shape, streams);
+        FOR_EACH_SHAPE(
+            test_every_kernel(device, (test_shape){1536, 1536, 8, .weights = "bf16", .chained = chained}))
+            run_side_by_side(device, *shape, streams);
     }
-    test_product_free(&product);
 }
 
 /* Each layer reads what the one before it wrote, and overwrites what that one read. */

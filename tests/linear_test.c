@@ -1,5 +1,5 @@
 /* `linear` on random operands, against float64. */
-#include "support/product.h"
+#include "support/kernels.h"
 
 static const char *const dtypes[] = {"bf16", "f16", "f32"};
 
@@ -83,63 +83,64 @@ DEVICE_TEST(linear, specialised_kernels_at_odd_sizes) {
     }
 }
 
-/* Runs `check` at each of the family batches, first with general kernels and then with specialised ones. */
-static void with_each_kernel(test_device *device, void (*check)(test_device *, test_shape)) {
-    for (int specialised = 0; specialised < 2; specialised++) {
-        if (specialised)
-            SPECIALISE(device, "linear n=75 k=320 dtype=bf16 bias=1", "--set", "batch=1,8,32");
-        for (size_t b = 0; b < SC_COUNT(family_batches); b++) {
-            const test_shape shape = {.n = 75, .k = 320, .batch = family_batches[b], .has_bias = true};
-            ASSERT_CONTAINS(test_product_check(device, shape), specialised ? "(specialised)" : "(general");
-            check(device, shape);
-        }
-    }
-}
-
+/* An operand that a kernel cannot take must pass the launch on to another. Dense weights meet each alignment
+ * below the widest load's, and all formats a shift of one element. */
 static void shift_each_operand(test_device *device, test_shape shape) {
-    test_layout *const layouts[] = {&shape.x, &shape.w, &shape.bias, &shape.y};
+    const test_type *weights = test_type_named(shape.weights);
+    const size_t element = test_type_named(shape.dtype)->block_bytes;
+    const size_t most = strcmp(shape.weights, "bf16") == 0 ? 16 : element;
+    test_layout *const layouts[] = {&shape.x, &shape.bias, &shape.y, &shape.w};
     for (size_t i = 0; i < SC_COUNT(layouts); i++) {
-        for (layouts[i]->shift = 2; layouts[i]->shift <= 16; layouts[i]->shift *= 2)
+        for (size_t shift = element; shift <= most; shift *= 2) {
+            const bool packed = layouts[i] == &shape.w && !sc_is_float(weights->name);
+            layouts[i]->shift = !packed ? shift : shape.repacked ? 16 : 1;
             test_product_check(device, shape);
+        }
         layouts[i]->shift = 0;
     }
 }
 
-DEVICE_TEST(linear, each_operand_misaligned_in_turn) {
-    with_each_kernel(device, shift_each_operand);
-}
-
 static void pad_each_operand(test_device *device, test_shape shape) {
-    static const int64_t paddings[] = {1, 4, 64, 0};
-    test_layout *const layouts[] = {&shape.x, &shape.w, &shape.y};
-    for (size_t i = 0; i < SC_COUNT(layouts); i++)
+    static const int64_t paddings[] = {1, 4, 64};
+    const int64_t block = (int64_t)test_type_named(shape.weights)->block_elements;
+    test_layout *const layouts[] = {&shape.x, &shape.y, &shape.w};
+    for (size_t i = 0; i < SC_COUNT(layouts) && strcmp(shape.weights, "bf16") == 0; i++) {
         for (size_t p = 0; p < SC_COUNT(paddings); p++) {
             layouts[i]->padding = paddings[p];
             test_product_check(device, shape);
         }
-    shape.x = shape.w = shape.y = (test_layout){.shift = 64, .padding = 72};
-    test_product_check(device, shape);
-}
-
-DEVICE_TEST(linear, column_slices_and_padded_rows) {
-    with_each_kernel(device, pad_each_operand);
-}
-
-static void run_again_and_again(test_device *device, test_shape shape) {
-    test_product product = test_product_make(device, shape);
-    test_product_run(&product);
-    const void *first = memcpy(test_allocate(product.y.bytes, 1), product.y.host, product.y.bytes);
-    for (int i = 0; i < (device->is_gpu ? 50 : 2); i++) {
-        test_product_plan(&product);
-        test_product_run(&product);
-        cr_assert(memcmp(first, product.y.host, product.y.bytes) == 0, "%s gave other bits",
-                  test_product_kernel(&product));
+        layouts[i]->padding = 0;
     }
-    test_product_free(&product);
+    shape.x = shape.y = (test_layout){.shift = 64, .padding = 72};
+    test_product_check(device, shape);
+    shape.w.padding = block > 64 ? block : 64;
+    if (!shape.repacked)
+        test_product_check(device, shape);
 }
 
-DEVICE_TEST(linear, the_same_input_gives_the_same_bits) {
-    with_each_kernel(device, run_again_and_again);
+static void run_again_and_again(test_product *product) {
+    test_product_run(product);
+    test_product_verify(product);
+    const void *first = memcpy(test_allocate(product->y.bytes, 1), product->y.host, product->y.bytes);
+    for (int i = 0; i < (product->device->is_gpu ? 10 : 1); i++) {
+        test_product_plan(product);
+        test_product_run(product);
+        cr_assert(memcmp(first, product->y.host, product->y.bytes) == 0, "%s, by %s, gave other bits",
+                  test_product_spell(product), test_product_kernel(product));
+    }
+}
+
+DEVICE_TEST(linear, every_kernel_repeats_its_bits_and_takes_or_passes_on_any_layout) {
+    FOR_EACH_SHAPE(test_every_kernel(device, (test_shape){21, 320, 2, .has_bias = true})) {
+        test_product product = test_product_on_its_kernel(device, *shape);
+        run_again_and_again(&product);
+        product.args.w_stride = 1; /* as of a transposed matrix */
+        ASSERT_FAILS(shapecut_linear(product.plan, &product.args, NULL), SHAPECUT_ERROR_INVALID,
+                     shape->repacked ? "no row stride" : "a transposed w must be copied first");
+        test_product_free(&product);
+        shift_each_operand(device, *shape);
+        pad_each_operand(device, *shape);
+    }
 }
 
 DEVICE_TEST(linear, more_rows_than_one_grid_can_cover) {

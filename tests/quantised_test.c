@@ -116,8 +116,8 @@ DEVICE_TEST(quantised, repacking_is_fixed_and_reversible) {
         for (size_t i = 0; i < bytes; i++)
             test_matrix_row(&native, 0)[i] = (unsigned char)(i * 7 + i / 251);
         test_matrix_upload(&native);
-        test_matrix repacked = test_matrix_repack(&native, shapecut_repack);
-        test_matrix restored = test_matrix_repack(&repacked, shapecut_restore);
+        test_matrix repacked = test_matrix_repack(&native, shapecut_repack, 0);
+        test_matrix restored = test_matrix_repack(&repacked, shapecut_restore, 0);
         const uint64_t hash = XXH64(test_matrix_row(&repacked, 0), bytes, 0);
         cr_expect_eq(hash, hashes[f], "%s: 0x%016llx", test_gguf_formats[f], (unsigned long long)hash);
         cr_assert_arr_eq(test_matrix_row(&restored, 0), test_matrix_row(&native, 0), bytes);

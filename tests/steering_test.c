@@ -1,6 +1,6 @@
 /* Objectives, overrides, the oracle and explanations. */
 #include "support/fake.h"
-#include "support/product.h"
+#include "support/kernels.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -62,30 +62,41 @@ Test(objective, batch_invariant_holds_one_kernel_and_refuses_what_it_cannot_take
     ASSERT_OK(shapecut_pop_overrides());
 }
 
+/* In f32, so that no rounding hides a difference. */
+static const void *first_row(test_device *device, test_shape shape, int64_t batch) {
+    test_seed(0);
+    test_product product = test_product_make(device, shape);
+    product.problem.selection = WISH(.objective = SHAPECUT_BATCH_INVARIANT);
+    product.args.batch = product.shape.batch = batch;
+    product.shape.tolerance =
+        sc_is_float(product.shape.weights) || strcmp(product.shape.dtype, "f16") != 0 ? 0 : 1e-4;
+    test_product_run(&product);
+    test_product_verify(&product);
+    const size_t bytes = test_matrix_row_bytes(&product.y);
+    const void *row = memcpy(test_allocate(bytes, 1), test_matrix_row(&product.y, 0), bytes);
+    test_product_free(&product);
+    return row;
+}
+
 DEVICE_TEST(objective, a_row_has_the_same_bits_at_every_batch_and_with_new_kernels) {
-    static const int64_t batches[] = {64, 10, 2, 1};
-    static const test_shape shapes[] = {{40, 512, 64, .out = "f32"},
-                                        {40, 512, 64, .dtype = "f32"},
-                                        {40, 512, 64, .weights = "q4_k", .out = "f32"},
-                                        {40, 37, 64, .out = "f32", .x.padding = 3, .w.padding = 3}};
-    for (size_t s = 0; s < SC_COUNT(shapes); s++) {
-        test_product product = test_product_make(device, shapes[s]);
-        product.problem.selection = WISH(.objective = SHAPECUT_BATCH_INVARIANT);
-        unsigned char first[40 * sizeof(float)];
-        for (size_t b = 0; b < SC_COUNT(batches); b++) {
-            product.args.batch = product.shape.batch = batches[b];
-            if (s == 0 && batches[b] == 1)
-                SPECIALISE(device, test_product_spell(&product));
-            test_product_plan(&product);
-            test_product_run(&product);
-            if (b == 0) {
-                test_product_verify(&product);
-                memcpy(first, test_matrix_row(&product.y, 0), sizeof first);
-            }
-            cr_expect_arr_eq(test_matrix_row(&product.y, 0), first, sizeof first, "shape %zu, batch %zu", s,
-                             b);
+    static const int64_t batches[] = {10, 2, 1};
+    test_shapes shapes = {0};
+    *SC_PUSH(&shapes) = (test_shape){32, 37, 64, .out = "f32", .x.padding = 3, .w.padding = 3};
+    FOR_EACH_SHAPE(test_every_format((test_shape){32, 512, 64, .out = "f32"}))
+        *SC_PUSH(&shapes) = *shape;
+    test_keep(shapes.items);
+    const void **wanted = (const void **)test_allocate(shapes.count, sizeof *wanted);
+    for (size_t s = 0; s < shapes.count; s++)
+        wanted[s] = first_row(device, shapes.items[s], 64);
+    for (size_t b = 0; b < SC_COUNT(batches); b++) {
+        if (batches[b] == 1) {
+            test_shapes tuned = test_every_format((test_shape){32, 512, 1, .out = "f32"});
+            tuned.count = test_is_thorough(device) ? tuned.count : 1;
+            test_specialise(device, tuned);
         }
-        test_product_free(&product);
+        for (size_t s = 0; s < shapes.count; s++)
+            cr_expect_arr_eq(first_row(device, shapes.items[s], batches[b]), wanted[s], sizeof(float[32]),
+                             "%s, at batch %d", test_shape_spell(shapes.items[s]), (int)batches[b]);
     }
 }
 

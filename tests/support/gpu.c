@@ -38,6 +38,13 @@ void test_need_gpu(void) {
     CUDA(cuCtxSetCurrent, test_cuda.context);
 }
 
+void test_need_gpu_memory(size_t bytes) {
+    size_t available = 0, total = 0;
+    CUDA(cuMemGetInfo, &available, &total);
+    if (available < bytes)
+        cr_skip_test("the GPU has too little free memory");
+}
+
 void test_gpu_wait(void) {
     test_assert_cuda(test_cuda.cuCtxSynchronize(), "cuCtxSynchronize", __FILE__, __LINE__);
 }
@@ -59,6 +66,10 @@ void *test_gpu_end_capture(void *stream) {
     CUDA(cuGraphInstantiateWithFlags, &graph, recorded, 0);
     CUDA(cuGraphDestroy, recorded);
     return graph;
+}
+
+test_shape test_gpu_small_shape(bool chained) {
+    return (test_shape){64, 1024, 2, .has_bias = true, .chained = chained, .has_residual = true};
 }
 
 const char *test_gpu_late_copy_ptx(bool triggers) {
@@ -97,7 +108,7 @@ const char *test_gpu_late_copy_ptx(bool triggers) {
 }
 
 void test_gpu_late_copy(void *to, const void *from, size_t bytes, uint64_t cycles, void *stream) {
-    enum { THREADS = 256 };
+    enum { THREADS = 1024 }; /* few blocks, which leave whole SMs to the next kernel */
     static void *module, *function;
     if (!function) {
         CUDA(cuModuleLoadData, &module, test_gpu_late_copy_ptx(test_cuda.version >= 90));

@@ -2,7 +2,7 @@
 #ifndef TEST_GPU_H
 #define TEST_GPU_H
 
-#include "harness.h"
+#include "product.h"
 
 #include "cuda_api.h"
 
@@ -10,6 +10,7 @@
     SC_CUDA_FUNCTIONS(F)                            \
     F(cuCtxCreate, "_v2", (void **, unsigned, int)) \
     F(cuCtxSetCurrent, "", (void *))                \
+    F(cuMemGetInfo, "_v2", (size_t *, size_t *))    \
     F(cuCtxSynchronize, "", (void))                 \
     F(cuMemcpy, "", (void *, const void *, size_t))
 
@@ -27,6 +28,9 @@ extern test_cuda_api test_cuda;
 void test_assert_cuda(int result, const char *call, const char *file, int line);
 #define CUDA(name, ...) test_assert_cuda(test_cuda.name(__VA_ARGS__), #name, __FILE__, __LINE__)
 
+/* Skips the test unless the GPU has this much free. */
+void test_need_gpu_memory(size_t bytes);
+
 /* Waits for all the GPU's work. */
 void test_gpu_wait(void);
 
@@ -37,6 +41,9 @@ void *test_gpu_stream(void);
  */
 void test_gpu_capture(void *stream);
 void *test_gpu_end_capture(void *stream);
+
+/* A product that leaves room on the GPU for another kernel. Tests that share it share its compilations. */
+test_shape test_gpu_small_shape(bool chained);
 
 /* Launches a kernel that lets the next one start at once, idles for `cycles`, and only then copies. `bytes`
  * is a multiple of 4. The first call loads the kernel, so it may not be captured. */

@@ -33,7 +33,8 @@ size_t test_count(const char *text, const char *part) {
 }
 
 void test_assert_contains(const char *text, const char *part, const char *file, int line) {
-    cr_assert(strstr(text, part), "%s:%d: expected '%s' in:\n%.3000s", file, line, part, text);
+    if (!strstr(text, part))
+        cr_assert_fail("%s:%d: expected '%s' in:\n%.3000s", file, line, part, text);
 }
 
 void test_assert_status(shapecut_status got, shapecut_status wanted, const char *part, const char *file,

@@ -22,6 +22,10 @@ unsigned char *test_matrix_row(const test_matrix *matrix, int64_t row) {
     return matrix->host + matrix->start + bytes_of(matrix, row * matrix->stride);
 }
 
+size_t test_matrix_row_bytes(const test_matrix *matrix) {
+    return bytes_of(matrix, matrix->length);
+}
+
 static void transfer(test_matrix *matrix, void *to, const void *from) {
     const bool on_host = !matrix->device->is_gpu;
     if (on_host)
@@ -56,7 +60,8 @@ test_matrix test_matrix_make(const test_device *device, const char *type, int64_
 }
 
 void test_matrix_free(test_matrix *matrix) {
-    test_device_free(matrix->device, matrix->memory);
+    if (matrix->memory)
+        test_device_free(matrix->device, matrix->memory);
     free(matrix->host);
     *matrix = (test_matrix){0};
 }
@@ -103,6 +108,13 @@ void test_matrix_download(test_matrix *matrix) {
     }
 }
 
+double test_matrix_at(const test_matrix *matrix, int64_t row, int64_t column) {
+    double value = 0;
+    matrix->type->decode(matrix->type,
+                         test_matrix_row(matrix, row) + (size_t)column * matrix->type->block_bytes, &value);
+    return value;
+}
+
 void test_matrix_decode_row(const test_matrix *matrix, int64_t row, double *values) {
     const test_type *type = matrix->type;
     const unsigned char *block = test_matrix_row(matrix, row);
@@ -118,9 +130,9 @@ void test_matrix_assert_row(const test_matrix *matrix, int64_t row, double wante
             cr_assert_fail("[%" PRId64 "][%" PRId64 "] is %g, not %g", row, column, values[column], wanted);
 }
 
-test_matrix test_matrix_repack(const test_matrix *from, test_repacker repacker) {
-    test_matrix to =
-        test_matrix_make(from->device, from->type->name, from->rows, from->length, (test_layout){0});
+test_matrix test_matrix_repack(const test_matrix *from, test_repacker repacker, size_t shift) {
+    test_matrix to = test_matrix_make(from->device, from->type->name, from->rows, from->length,
+                                      (test_layout){.shift = shift});
     const shapecut_repack_problem problem = {sizeof problem, from->rows, from->length, from->type->name};
     const size_t bytes = bytes_of(from, from->rows * from->length);
     const shapecut_repack_args args = {sizeof args, from->data, to.data, bytes, bytes};

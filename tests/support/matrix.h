@@ -23,7 +23,7 @@ typedef struct {
 /* Its elements start as 0xFF too. */
 test_matrix test_matrix_make(const test_device *device, const char *type, int64_t rows, int64_t length,
                              test_layout layout);
-void test_matrix_free(test_matrix *matrix);
+void test_matrix_free(test_matrix *matrix); /* {0} is allowed */
 
 /* These change the host's copy and the device's. */
 void test_matrix_randomise(test_matrix *matrix, double size);
@@ -35,7 +35,7 @@ void test_matrix_upload(test_matrix *matrix);
 
 /* A new matrix, made by shapecut_repack or shapecut_restore. */
 typedef shapecut_status (*test_repacker)(const shapecut_plan *, const shapecut_repack_args *, void *);
-test_matrix test_matrix_repack(const test_matrix *from, test_repacker repacker);
+test_matrix test_matrix_repack(const test_matrix *from, test_repacker repacker, size_t shift);
 
 /* A view of the device's copy, with two dimensions. */
 shapecut_tensor *test_matrix_tensor(const test_matrix *matrix);
@@ -45,6 +45,8 @@ void test_matrix_download(test_matrix *matrix);
 
 /* These read the host's copy. */
 unsigned char *test_matrix_row(const test_matrix *matrix, int64_t row);
+size_t test_matrix_row_bytes(const test_matrix *matrix);
+double test_matrix_at(const test_matrix *matrix, int64_t row, int64_t column); /* not for blocks */
 void test_matrix_decode_row(const test_matrix *matrix, int64_t row, double *values);
 double *test_matrix_values(const test_matrix *matrix); /* [rows][length] */
 void test_matrix_assert_row(const test_matrix *matrix, int64_t row, double wanted);

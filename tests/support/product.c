@@ -6,8 +6,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+static bool has_two_matrices(const test_shape *shape) {
+    return shape->glu && !shape->stacked;
+}
+
 static void describe(test_product *product) {
     const test_shape *shape = &product->shape;
+    const test_matrix *residual = shape->in_place ? &product->y : &product->residual;
     product->problem = (shapecut_linear_problem){
         .size = sizeof product->problem,
         .n = shape->n,
@@ -20,106 +25,144 @@ static void describe(test_product *product) {
         .scales = shape->scales,
         .residual = shape->has_residual,
         .layout = shape->repacked ? "repacked" : NULL,
+        .norm = shape->norm,
+        .glu = shape->glu,
     };
     product->args = (shapecut_linear_args){
         .size = sizeof product->args,
         .batch = shape->batch,
         .x = product->x.data,
-        .w = shape->repacked ? product->repacked.data : product->w.data,
+        .w = product->w.data,
+        .w_up = product->w_up.data,
         .scales = product->scales.data,
-        .residual = shape->has_residual ? product->residual.data : NULL,
+        .scales_up = product->scales_up.data,
         .bias = shape->has_bias ? product->bias.data : NULL,
+        .bias_up = shape->has_bias ? product->bias_up.data : NULL,
+        .residual = shape->has_residual ? residual->data : NULL,
+        .norm_weight = product->gains.data,
+        .epsilon = TEST_EPSILON,
         .y = product->y.data,
         .x_stride = shape->x.padding ? product->x.stride : 0,
-        .w_stride = shape->w.padding ? product->w.stride : 0,
+        .w_stride = shape->w.padding && !shape->repacked ? product->w.stride : 0,
         .y_stride = shape->y.padding ? product->y.stride : 0,
+        .residual_stride = residual->stride != shape->n ? residual->stride : 0,
     };
 }
 
-/* How many rows and columns of W share a scale. */
-static void scale_extent(const test_shape *shape, int64_t *rows, int64_t *columns) {
-    const bool by_block = strcmp(shape->scales, "block") == 0;
-    *rows = by_block ? 128 : 1;
-    *columns = by_block ? 128 : shape->k + 1;
-    if (strcmp(shape->scales, "tensor") == 0)
-        *rows = shape->n + 1;
+/* How many of W's rows, or of its columns, share a scale. */
+static int64_t sharing_a_scale(const test_shape *shape, bool rows) {
+    if (strcmp(shape->scales, "block") == 0)
+        return 128;
+    return rows && strcmp(shape->scales, "row") == 0 ? 1 : INT32_MAX;
 }
 
-static test_matrix random_scales(test_device *device, const test_shape *shape) {
+static test_matrix random_matrix(const test_device *device, const char *type, int64_t rows, int64_t length,
+                                 test_layout layout, double size) {
+    test_matrix matrix = test_matrix_make(device, type, rows, length, layout);
+    if (rows && size != 0)
+        test_matrix_randomise(&matrix, size);
+    return matrix;
+}
+
+static test_matrix random_scales(const test_device *device, const test_shape *shape, int64_t height) {
     enum { TYPICAL_FP8 = 100 };
-    int64_t rows = 0, columns = 0;
-    scale_extent(shape, &rows, &columns);
-    test_matrix scales = test_matrix_make(device, "f32", (shape->n + rows - 1) / rows,
-                                          (shape->k + columns - 1) / columns, (test_layout){0});
-    test_matrix_randomise(&scales, 1 / sqrt((double)shape->k + 1) / TYPICAL_FP8);
-    return scales;
+    const int64_t rows = sharing_a_scale(shape, true), columns = sharing_a_scale(shape, false);
+    return random_matrix(device, "f32", rows == INT32_MAX ? 1 : (height + rows - 1) / rows,
+                         columns == INT32_MAX ? 1 : (shape->k + columns - 1) / columns, (test_layout){0},
+                         1 / sqrt((double)shape->k + 1) / TYPICAL_FP8);
 }
 
-static void decode_weights(const test_product *product, int64_t row, double *values) {
-    test_matrix_decode_row(&product->w, row, values);
-    if (!product->shape.scales)
-        return;
-    int64_t rows = 0, columns = 0;
-    scale_extent(&product->shape, &rows, &columns);
-    const float *scales = (const void *)test_matrix_row(&product->scales, row / rows);
-    for (int64_t i = 0; i < product->shape.k; i++)
-        values[i] *= scales[i / columns];
-}
-
-test_product test_product_make(test_device *device, test_shape shape) {
+static test_shape complete(test_shape shape) {
     shape.dtype = shape.dtype ? shape.dtype : "bf16";
     shape.weights = shape.weights ? shape.weights : shape.dtype;
     shape.out = shape.out ? shape.out : shape.dtype;
-    test_product product = {
-        .device = device,
-        .shape = shape,
-        .x = test_matrix_make(device, shape.dtype, shape.batch, shape.k, shape.x),
-        .w = test_matrix_make(device, shape.weights, shape.n, shape.k, shape.w),
-        .bias = test_matrix_make(device, shape.dtype, shape.has_bias, shape.n, shape.bias),
-        .y = test_matrix_make(device, shape.out, shape.batch, shape.n, shape.y),
-        .residual =
-            test_matrix_make(device, shape.out, shape.has_residual * shape.batch, shape.n, (test_layout){0}),
-    };
-    if (!shape.blank) {
-        test_matrix_randomise(&product.x, 1);
-        test_matrix_randomise(&product.w, 1 / sqrt((double)shape.k + 1));
-    }
-    test_matrix_randomise(&product.bias, 1);
-    test_matrix_randomise(&product.residual, 1);
+    return shape;
+}
+
+test_product test_product_make(test_device *device, test_shape shape) {
+    shape = complete(shape);
+    const int64_t n = shape.n, k = shape.k, height = shape.glu && shape.stacked ? 2 * n : n;
+    const double w_size = shape.blank ? 0 : 1 / sqrt((double)k + 1);
+    const test_layout w = shape.repacked ? (test_layout){0} : shape.w, w_up = {shape.w_up_shift, w.padding};
+    test_product product = {.device = device, .shape = shape};
+    product.x = random_matrix(device, shape.dtype, shape.batch, k, shape.x, !shape.blank);
+    product.w = random_matrix(device, shape.weights, height, k, w, w_size);
+    product.bias = random_matrix(device, shape.dtype, shape.has_bias, height, shape.bias, 1);
+    product.y = test_matrix_make(device, shape.out, shape.batch, n, shape.y);
+    if (shape.has_residual)
+        product.residual = random_matrix(device, shape.out, shape.batch, n, shape.residual, 1);
+    if (shape.norm)
+        product.gains = random_matrix(device, shape.dtype, 1, k, shape.gains, 1);
     if (shape.scales)
-        product.scales = random_scales(device, &shape);
-    if (shape.repacked)
-        product.repacked = test_matrix_repack(&product.w, shapecut_repack);
+        product.scales = random_scales(device, &shape, height);
+    if (has_two_matrices(&shape)) {
+        product.w_up = random_matrix(device, shape.weights, n, k, w_up, w_size);
+        product.bias_up = random_matrix(device, shape.dtype, shape.has_bias, n, shape.bias, 1);
+        if (shape.scales)
+            product.scales_up = random_scales(device, &shape, n);
+    }
     describe(&product);
+    test_product_repack(&product);
     return product;
+}
+
+static const void *repack(const test_matrix *native, size_t shift, test_matrix *repacked) {
+    test_matrix_free(repacked);
+    *repacked = test_matrix_repack(native, shapecut_repack, shift);
+    return repacked->data;
+}
+
+void test_product_repack(test_product *product) {
+    const test_shape *shape = &product->shape;
+    if (shape->repacked)
+        product->args.w = repack(&product->w, shape->w.shift, &product->repacked);
+    if (shape->repacked && has_two_matrices(shape))
+        product->args.w_up = repack(&product->w_up, shape->w_up_shift, &product->repacked_up);
 }
 
 void test_product_free(test_product *product) {
     shapecut_plan_destroy(product->plan);
-    test_matrix_free(&product->x);
-    test_matrix_free(&product->w);
-    test_matrix_free(&product->bias);
-    test_matrix_free(&product->y);
-    test_matrix_free(&product->residual);
-    if (product->shape.scales)
-        test_matrix_free(&product->scales);
-    if (product->shape.repacked)
-        test_matrix_free(&product->repacked);
+    test_matrix *const matrices[] = {&product->x,     &product->y,        &product->residual,
+                                     &product->w,     &product->bias,     &product->scales,
+                                     &product->w_up,  &product->bias_up,  &product->scales_up,
+                                     &product->gains, &product->repacked, &product->repacked_up};
+    for (size_t i = 0; i < SC_COUNT(matrices); i++)
+        test_matrix_free(matrices[i]);
+}
+
+static const char *or_none(const char *word) {
+    return word ? word : "none";
+}
+
+const char *test_shape_spell(test_shape shape) {
+    shape = complete(shape);
+    return test_text("linear n=%" PRId64 " k=%" PRId64 " batch=%" PRId64 " dtype=%s weights=%s out=%s "
+                     "bias=%d launch=%s scales=%s layout=%s norm=%s glu=%s residual=%d",
+                     shape.n, shape.k, shape.batch, shape.dtype, shape.weights, shape.out, shape.has_bias,
+                     shape.chained ? "chained" : "plain", or_none(shape.scales),
+                     shape.repacked ? "repacked" : "native", or_none(shape.norm), or_none(shape.glu),
+                     shape.has_residual);
 }
 
 const char *test_product_spell(const test_product *product) {
-    const test_shape *shape = &product->shape;
-    return test_text("linear n=%" PRId64 " k=%" PRId64 " batch=%" PRId64
-                     " dtype=%s weights=%s out=%s bias=%d launch=%s scales=%s layout=%s residual=%d",
-                     shape->n, shape->k, shape->batch, shape->dtype, shape->weights, shape->out,
-                     shape->has_bias, shape->chained ? "chained" : "plain",
-                     shape->scales ? shape->scales : "none", shape->repacked ? "repacked" : "native",
-                     shape->has_residual);
+    return test_shape_spell(product->shape);
+}
+
+static int is_the_kernel(void *state, const char *, const shapecut_candidate *candidate) {
+    const test_shape *shape = state;
+    return strcmp(candidate->variant, shape->variant) == 0 && !candidate->batch == shape->general;
+}
+
+void test_prefer(const test_device *device, const test_shape *shape) {
+    ASSERT_OK(
+        shapecut_set_oracle(device->context, shape && shape->variant ? is_the_kernel : NULL, (void *)shape));
 }
 
 void test_product_plan(test_product *product) {
     shapecut_plan_destroy(product->plan);
+    test_prefer(product->device, &product->shape);
     ASSERT_OK(shapecut_plan_linear(product->device->context, &product->problem, &product->plan));
+    test_prefer(product->device, NULL);
 }
 
 const char *test_product_kernel(const test_product *product) {
@@ -128,73 +171,159 @@ const char *test_product_kernel(const test_product *product) {
     return kernel;
 }
 
+bool test_product_has_its_kernel(const test_product *product) {
+    const char *kernel = test_product_kernel(product), *start = test_text("%s (", product->shape.variant);
+    return strncmp(kernel, start, strlen(start)) == 0 &&
+           !strstr(kernel, "(general") != product->shape.general;
+}
+
+test_product test_product_on_its_kernel(test_device *device, test_shape shape) {
+    test_product product = test_product_make(device, shape);
+    test_product_plan(&product);
+    if (!test_product_has_its_kernel(&product))
+        cr_assert_fail("%s gets %s, not %s", test_shape_spell(shape), test_product_kernel(&product),
+                       shape.variant);
+    return product;
+}
+
 void test_product_run(test_product *product) {
     if (!product->plan)
         test_product_plan(product);
-    test_matrix_poison(&product->y);
+    test_matrix *y = &product->y;
+    test_matrix_poison(y);
+    if (product->shape.in_place) {
+        for (int64_t row = 0; row < y->rows; row++)
+            memcpy(test_matrix_row(y, row), test_matrix_row(&product->residual, row),
+                   test_matrix_row_bytes(y));
+        test_matrix_upload(y);
+    }
     ASSERT_OK(shapecut_linear(product->plan, &product->args, NULL));
-    test_matrix_download(&product->y);
+    test_matrix_download(y);
 }
+
+/* ---- The reference ---- */
 
 /* The caller frees it. */
 static double *decoded(const test_matrix *matrix) {
-    double *values = sc_allocate((size_t)(matrix->rows * matrix->length), sizeof *values);
+    double *values = sc_allocate((size_t)(matrix->rows * matrix->length) + 1, sizeof *values);
     for (int64_t row = 0; row < matrix->rows; row++)
         test_matrix_decode_row(matrix, row, values + row * matrix->length);
     return values;
 }
 
-typedef struct {
-    double sum, magnitude; /* of the terms, and of their absolute values */
-} exact_sum;
-
-static exact_sum sum_of_products(const double *x, const double *w, int64_t k, double bias) {
-    exact_sum exact = {bias, fabs(bias)};
-    for (int64_t i = 0; i < k; i++) {
-        exact.sum += x[i] * w[i];
-        exact.magnitude += fabs(x[i] * w[i]);
+static double *normalised_x(const test_product *product) {
+    const int64_t k = product->shape.k;
+    double *x = decoded(&product->x), *gains = decoded(&product->gains);
+    for (double *row = x; product->shape.norm && row < x + product->x.rows * k; row += k) {
+        double squares = 0;
+        for (int64_t i = 0; i < k; i++)
+            squares += row[i] * row[i];
+        const double offset = strcmp(product->shape.norm, "rms1p") == 0;
+        for (int64_t i = 0; i < k; i++)
+            row[i] *= (gains[i] + offset) / sqrt(squares / (double)k + TEST_EPSILON);
     }
-    return exact;
+    free(gains);
+    return x;
 }
 
-/* Half a unit in the last place for the one rounding, or of f16's subnormals, and a little for sums in f32.
- * In f16, those sums may be of codes raised by 1024. */
-static double allowed_error(const test_product *product, exact_sum exact) {
-    const bool raised = product->w.type->block_elements > 1 && strcmp(product->shape.dtype, "f16") == 0;
-    return ldexp(fabs(exact.sum), -product->y.type->fraction_bits - 1) + 0x1p-25 +
-           (raised ? 0x1p-14 : 0x1p-18) * exact.magnitude;
-}
-
-void test_product_verify(const test_product *product) {
+/* The weights and then the bias of one output, or with `up` those of the product that its gate multiplies. */
+static void decode_layer(const test_product *product, int64_t output, bool up, double *values) {
     const test_shape *shape = &product->shape;
-    double *x = decoded(&product->x), *bias = decoded(&product->bias), *y = decoded(&product->y);
-    double *w = sc_allocate((size_t)shape->k, sizeof *w);
-    double *residual = decoded(&product->residual);
+    const bool second = up && !shape->stacked;
+    const int64_t row = up && shape->stacked ? shape->n + output : output;
+    test_matrix_decode_row(second ? &product->w_up : &product->w, row, values);
+    values[shape->k] =
+        shape->has_bias ? test_matrix_at(second ? &product->bias_up : &product->bias, 0, row) : 0;
+    if (!shape->scales)
+        return;
+    const float *scales = (const void *)test_matrix_row(second ? &product->scales_up : &product->scales,
+                                                        row / sharing_a_scale(shape, true));
+    const int64_t columns = sharing_a_scale(shape, false);
+    for (int64_t i = 0; i < shape->k; i++)
+        values[i] *= scales[i / columns];
+}
+
+typedef struct {
+    double value, error; /* the latter is what a kernel's arithmetic in f32 may add */
+} bounded;
+
+static bounded sum_of_products(const double *x, const double *layer, int64_t k, double precision) {
+    double sum = layer[k], magnitude = fabs(sum);
+    for (int64_t i = 0; i < k; i++) {
+        sum += x[i] * layer[i];
+        magnitude += fabs(x[i] * layer[i]);
+    }
+    return (bounded){sum, precision * magnitude};
+}
+
+/* As a share of the terms' magnitude. In f16, the sums may be of codes raised by 1024. With a norm, x reaches
+ * the tensor cores as two parts, which in bf16 hold 16 bits. */
+static double precision_of_sums(const test_product *product) {
+    const bool raised = product->w.type->block_elements > 1 && strcmp(product->shape.dtype, "f16") == 0;
+    return (raised ? 0x1p-14 : 0x1p-18) + (product->shape.norm ? 0x1p-16 : 0);
+}
+
+static bounded gated(const char *act, bounded gate, bounded up) {
+    const double steepest = 1.13, active = test_activation(act, gate.value);
+    const double of_active = steepest * gate.error + 0x1p-18 * fabs(gate.value);
+    return (bounded){active * up.value, of_active * (fabs(up.value) + up.error) + fabs(active) * up.error};
+}
+
+typedef struct {
+    double *x, *layers[2];
+    double precision;
+} reference;
+
+static bounded exact_output(const test_product *product, const reference *of, int64_t row, int64_t output) {
+    const test_shape *shape = &product->shape;
+    const double *x = of->x + row * shape->k;
+    bounded exact = sum_of_products(x, of->layers[0], shape->k, of->precision);
+    if (shape->glu)
+        exact = gated(shape->glu, exact, sum_of_products(x, of->layers[1], shape->k, of->precision));
+    const double residual = shape->has_residual ? test_matrix_at(&product->residual, row, output) : 0;
+    return (bounded){exact.value + residual,
+                     shape->sum_error ? shape->sum_error : exact.error + 0x1p-22 * fabs(residual) + 0x1p-25};
+}
+
+/* An output may be off by its bound, and by half a unit in the last place for the one rounding. */
+static const char *compare(const test_product *product, const reference *of) {
+    const test_shape *shape = &product->shape;
     double errors = 0, squares = 0;
     for (int64_t i = 0; i < shape->n; i++) {
-        decode_weights(product, i, w);
+        for (int up = 0; up <= (shape->glu != NULL); up++)
+            decode_layer(product, i, up, of->layers[up]);
         for (int64_t b = 0; b < shape->batch; b++) {
-            const double added =
-                (shape->has_bias ? bias[i] : 0) + (shape->has_residual ? residual[b * shape->n + i] : 0);
-            const exact_sum exact = sum_of_products(x + b * shape->k, w, shape->k, added);
-            const double got = y[b * shape->n + i], error = fabs(got - exact.sum);
-            if (!(error <= allowed_error(product, exact)))
-                cr_assert_fail("%s, by %s: y[%" PRId64 "][%" PRId64 "] is %.9g, not %.9g",
-                               test_product_spell(product), test_product_kernel(product), b, i, got,
-                               exact.sum);
+            const bounded exact = exact_output(product, of, b, i);
+            const double got = test_matrix_at(&product->y, b, i), error = fabs(got - exact.value);
+            if (!(error <= ldexp(fabs(exact.value), -product->y.type->fraction_bits - 1) + exact.error))
+                return test_text("y[%" PRId64 "][%" PRId64 "] is %.9g, not %.9g", b, i, got, exact.value);
             errors += error * error;
-            squares += exact.sum * exact.sum;
+            squares += exact.value * exact.value;
         }
     }
     const double tolerance = shape->tolerance ? shape->tolerance : product->y.type->tolerance;
-    if (shape->n * shape->batch >= 256 && !(errors <= tolerance * tolerance * squares))
-        cr_assert_fail("%s, by %s: the relative L2 error is %.3g, over %.3g", test_product_spell(product),
-                       test_product_kernel(product), sqrt(errors / squares), tolerance);
-    free(x);
-    free(bias);
-    free(residual);
-    free(y);
-    free(w);
+    const bool averages = !shape->glu && !shape->by_element && shape->n * shape->batch >= 256;
+    if (averages && !(errors <= tolerance * tolerance * squares))
+        return test_text("the relative L2 error is %.3g, over %.3g", sqrt(errors / squares), tolerance);
+    return NULL;
+}
+
+const char *test_product_fault(const test_product *product) {
+    const size_t length = (size_t)product->shape.k + 1;
+    double *layers = sc_allocate(2 * length, sizeof *layers);
+    const reference of = {normalised_x(product), {layers, layers + length}, precision_of_sums(product)};
+    const char *fault = compare(product, &of);
+    free(of.x);
+    free(layers);
+    return fault
+               ? test_text("%s, by %s: %s", test_product_spell(product), test_product_kernel(product), fault)
+               : NULL;
+}
+
+void test_product_verify(const test_product *product) {
+    const char *fault = test_product_fault(product);
+    if (fault)
+        cr_assert_fail("%s", fault);
 }
 
 const char *test_product_check(test_device *device, test_shape shape) {

@@ -4,8 +4,17 @@
 
 #include <math.h>
 
+static uint64_t state;
+
+void test_seed(uint64_t seed) {
+    state = seed;
+}
+
+int64_t test_random_below(int64_t limit) {
+    return (int64_t)(test_random() % (uint64_t)limit);
+}
+
 uint64_t test_random(void) {
-    static uint64_t state;
     uint64_t mixed = state += UINT64_C(0x9e3779b97f4a7c15); /* SplitMix64 */
     mixed = (mixed ^ mixed >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
@@ -52,7 +61,8 @@ const test_type *test_type_named(const char *name) {
     for (size_t i = 0; i < SC_COUNT(types); i++)
         if (strcmp(types[i].name, name) == 0)
             return &types[i];
-    cr_assert(test_quantised_type(name), "the tests know no type %s", name);
+    if (!test_quantised_type(name))
+        cr_assert_fail("the tests have no reference for %s; add one to quantised_types.c", name);
     return test_quantised_type(name);
 }
 

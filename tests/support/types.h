@@ -32,7 +32,9 @@ void test_type_encode(const test_type *type, double value, unsigned char *elemen
 double test_activation(const char *act, double x);
 double test_activation_slope(const char *act, double x);
 
-/* The same sequence in every test. */
+/* The same sequence in every test, unless it is given another seed than 0. */
 uint64_t test_random(void);
+int64_t test_random_below(int64_t limit);
+void test_seed(uint64_t seed);
 
 #endif
