@@ -54,6 +54,7 @@ typedef struct {
     F(cuDeviceGetName, "", (char *, int, int))                                                    \
     F(cuDeviceGetAttribute, "", (int *, int, int))                                                \
     F(cuDeviceTotalMem, "_v2", (size_t *, int))                                                   \
+    F(cuDevicePrimaryCtxGetState, "", (int, unsigned *, int *))                                   \
     F(cuDevicePrimaryCtxRetain, "", (void **, int))                                               \
     F(cuDevicePrimaryCtxRelease, "_v2", (int))                                                    \
     F(cuCtxGetCurrent, "", (void **))                                                             \

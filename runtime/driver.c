@@ -47,6 +47,31 @@ shapecut_status sc_device_open(const char *name, sc_device *device) {
                       name);
 }
 
+/* After these, says the documentation, all further work fails until the process has been started again. */
+static bool is_fault_of_a_kernel(int code) {
+    static const int codes[] = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+    for (size_t i = 0; i < SC_COUNT(codes); i++)
+        if (codes[i] == code)
+            return true;
+    return false;
+}
+
+shapecut_status sc_driver_failure(const char *vendor, const char *call, const char *text, int code) {
+    enum { OUT_OF_MEMORY = 2, SHUTTING_DOWN = 4, INVALID_IMAGE = 200, PTX_TOO_NEW = 222, DESTROYED = 709 };
+    sc_set_error("%s: %s (%s error %d)", call, text ? text : "unknown error", vendor, code);
+    if (is_fault_of_a_kernel(code))
+        return sc_fail(SHAPECUT_ERROR_DEVICE_LOST,
+                       "%s; some earlier kernel has failed, and this process can no longer use the GPU",
+                       shapecut_last_error());
+    if (code == DESTROYED || code == SHUTTING_DOWN)
+        return sc_fail(SHAPECUT_ERROR_DEVICE_LOST, "%s; the GPU context under this one is gone",
+                       shapecut_last_error());
+    if (code == INVALID_IMAGE || code == PTX_TOO_NEW)
+        sc_set_error("%s; the driver may be older than the compiler that made the pack",
+                     shapecut_last_error());
+    return code == OUT_OF_MEMORY ? SHAPECUT_ERROR_NO_MEMORY : SHAPECUT_ERROR_DRIVER;
+}
+
 shapecut_status sc_bind_symbols(void *library, const sc_symbol *symbols, size_t count, void *table) {
     for (size_t i = 0; i < count; i++) {
         void *address = dlsym(library, symbols[i].name);

@@ -33,7 +33,8 @@ typedef struct {
 
 typedef enum { SC_UPLOAD, SC_DOWNLOAD, SC_ON_DEVICE } sc_direction;
 
-/* Every call leaves the thread's current device as it found it. Work on one stream runs in order. */
+/* Every call leaves the thread's current device as it found it, and no call disturbs the capture of a stream
+ * other than the one that it is given. Work on one stream runs in order. */
 struct sc_driver {
     const char *name;
     bool emulated;
@@ -45,7 +46,6 @@ struct sc_driver {
     shapecut_status (*open)(int index, sc_device *device);
     void (*close)(sc_device *device);
 
-    /* Allowed while a stream is being captured. */
     shapecut_status (*load)(const sc_device *device, const sc_binary *binary, const sc_rule *rule,
                             sc_function *function);
     void (*unload)(const sc_device *device, sc_function *function);
@@ -83,6 +83,9 @@ extern const sc_driver *const sc_gpu_drivers[];
 
 /* `name` is as in shapecut_options.device. */
 shapecut_status sc_device_open(const char *name, sc_device *device);
+
+/* For drivers: sets the message for a call that gave this error code. CUDA and HIP number theirs alike. */
+shapecut_status sc_driver_failure(const char *vendor, const char *call, const char *text, int code);
 
 /* For drivers: fills a table of function pointers from a shared library, or names what is missing. */
 typedef struct {

@@ -28,8 +28,7 @@ static shapecut_status check(int result, const char *call) {
         return SHAPECUT_OK;
     const char *text = NULL;
     cu.cuGetErrorString(result, &text);
-    return sc_fail(result == SC_CU_ERROR_OUT_OF_MEMORY ? SHAPECUT_ERROR_NO_MEMORY : SHAPECUT_ERROR_DRIVER,
-                   "%s: %s (CUDA error %d)", call, text ? text : "unknown error", result);
+    return sc_driver_failure("CUDA", call, text, result);
 }
 
 #define CALL(name, ...) check(cu.name(__VA_ARGS__), #name)
@@ -54,31 +53,53 @@ static shapecut_status cuda_count(int *count) {
 }
 
 static shapecut_status cuda_reaches(int from, int to, bool *reaches) {
-    int answer = 0;
-    SC_TRY(CALL(cuDeviceCanAccessPeer, &answer, from, to));
+    int answer = 0, device = 0, peer = 0;
+    SC_TRY(CALL(cuDeviceGet, &device, from));
+    SC_TRY(CALL(cuDeviceGet, &peer, to));
+    SC_TRY(CALL(cuDeviceCanAccessPeer, &answer, device, peer));
     *reaches = answer;
     return SHAPECUT_OK;
 }
 
-/* Makes the device's context current until `leave`, unless it is already. */
-static shapecut_status enter(const sc_device *device, bool *pushed) {
+/* What a call has changed of the thread's state. Starts as {0}. */
+typedef struct {
+    shapecut_status status;
+    bool pushed, relaxed;
+    int capture_mode;
+} visit;
+
+static shapecut_status make_current(const sc_device *device, visit *state) {
     void *wanted = ((const cuda_device *)device->handle)->context;
     void *current = NULL;
     SC_TRY(CALL(cuCtxGetCurrent, &current));
-    *pushed = current != wanted;
-    return *pushed ? CALL(cuCtxPushCurrent, wanted) : SHAPECUT_OK;
+    if (current != wanted)
+        SC_TRY(CALL(cuCtxPushCurrent, wanted));
+    state->pushed = current != wanted;
+    return SHAPECUT_OK;
 }
 
-static shapecut_status leave(bool pushed, shapecut_status status) {
+/* In the usual mode, loading, allocating, freeing or waiting would invalidate a capture on any thread. */
+static bool enter(const sc_device *device, bool relax, visit *state) {
+    state->status = make_current(device, state);
+    state->capture_mode = SC_CU_STREAM_CAPTURE_MODE_RELAXED;
+    state->relaxed = state->status == SHAPECUT_OK && relax &&
+                     cu.cuThreadExchangeStreamCaptureMode(&state->capture_mode) == 0;
+    return state->status == SHAPECUT_OK;
+}
+
+static shapecut_status leave(visit *state, shapecut_status status) {
     void *popped = NULL;
-    if (pushed)
+    if (state->relaxed)
+        cu.cuThreadExchangeStreamCaptureMode(&state->capture_mode);
+    if (state->pushed)
         cu.cuCtxPopCurrent(&popped);
     return status;
 }
 
-/* The status of `work`, done with the device's context current. Needs a local `bool pushed`. */
-#define WITHIN(device, work) \
-    (enter(device, &pushed) == SHAPECUT_OK ? leave(pushed, work) : SHAPECUT_ERROR_DRIVER)
+/* The status of `work`, done with the device's context current. Both need a local `visit state`. The first is
+ * for launches, which disturb no capture and must be quick. */
+#define LAUNCH_WITHIN(device, work) leave(&state, enter(device, false, &state) ? (work) : state.status)
+#define WITHIN(device, work) leave(&state, enter(device, true, &state) ? (work) : state.status)
 
 static shapecut_status attribute(int device, int which, uint32_t *value) {
     int answer = 0;
@@ -131,14 +152,23 @@ static shapecut_status join_context(int index, sc_device *device, cuda_device *s
     SC_TRY(CALL(cuCtxGetCurrent, &current));
     if (current)
         SC_TRY(CALL(cuCtxGetDevice, &current_device));
-    SC_TRY(CALL(cuDeviceGet, &device->index, index < 0 ? current_device : index));
+    device->index = current_device;
+    if (index >= 0 || !current)
+        SC_TRY(CALL(cuDeviceGet, &device->index, index < 0 ? 0 : index));
     SC_TRY(describe(device));
-    SC_TRY(CALL(cuDevicePrimaryCtxRetain, &state->context, device->index));
-    state->retained = !current || current_device != device->index || current == state->context;
-    if (!state->retained) {
-        cu.cuDevicePrimaryCtxRelease(device->index);
-        state->context = current;
+    const bool joins = current && current_device == device->index;
+    unsigned flags = 0;
+    int primary_exists = 0;
+    SC_TRY(CALL(cuDevicePrimaryCtxGetState, device->index, &flags, &primary_exists));
+    /* Retaining would create it, which takes memory and which a GPU in an exclusive mode may refuse. */
+    if (!joins || primary_exists) {
+        SC_TRY(CALL(cuDevicePrimaryCtxRetain, &state->context, device->index));
+        state->retained = !joins || current == state->context;
+        if (!state->retained)
+            cu.cuDevicePrimaryCtxRelease(device->index);
     }
+    if (joins)
+        state->context = current;
     return SHAPECUT_OK;
 }
 
@@ -168,29 +198,24 @@ static void cuda_close(sc_device *device) {
 
 /* Asking for the function and setting an attribute defeat lazy loading, which a launch must not pay for. */
 static shapecut_status load_function(const sc_binary *binary, const sc_rule *rule, sc_function *function) {
-    int mode = SC_CU_STREAM_CAPTURE_MODE_RELAXED;
-    SC_TRY(CALL(cuThreadExchangeStreamCaptureMode, &mode));
-    *function = (sc_function){0};
-    shapecut_status status = CALL(cuModuleLoadData, &function->module, binary->data);
-    if (status == SHAPECUT_OK)
-        status = CALL(cuModuleGetFunction, &function->function, function->module, rule->entry);
+    SC_TRY(CALL(cuModuleLoadData, &function->module, binary->data));
+    shapecut_status status = CALL(cuModuleGetFunction, &function->function, function->module, rule->entry);
     if (status == SHAPECUT_OK)
         status = CALL(cuFuncSetAttribute, function->function, SC_CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                       (int)rule->launch.shared_bytes);
-    if (status != SHAPECUT_OK && function->module)
+    if (status != SHAPECUT_OK)
         cu.cuModuleUnload(function->module);
-    cu.cuThreadExchangeStreamCaptureMode(&mode);
     return status;
 }
 
 static shapecut_status cuda_load(const sc_device *device, const sc_binary *binary, const sc_rule *rule,
                                  sc_function *function) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, load_function(binary, rule, function));
 }
 
 static void cuda_unload(const sc_device *device, sc_function *function) {
-    bool pushed = false;
+    visit state = {0};
     WITHIN(device, CALL(cuModuleUnload, function->module));
 }
 
@@ -237,59 +262,59 @@ static shapecut_status launch_kernel(const sc_dispatch *dispatch) {
 }
 
 static shapecut_status cuda_launch(const sc_device *device, const sc_dispatch *dispatch) {
-    bool pushed = false;
-    return WITHIN(device, launch_kernel(dispatch));
+    visit state = {0};
+    return LAUNCH_WITHIN(device, launch_kernel(dispatch));
 }
 
 static shapecut_status cuda_allocate(const sc_device *device, size_t bytes, void **memory) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, CALL(cuMemAlloc, memory, bytes ? bytes : 1));
 }
 
 static void cuda_release(const sc_device *device, void *memory) {
-    bool pushed = false;
+    visit state = {0};
     if (memory)
         WITHIN(device, CALL(cuMemFree, memory));
 }
 
 static shapecut_status cuda_synchronise(const sc_device *device, void *stream) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, CALL(cuStreamSynchronize, stream));
 }
 
 static shapecut_status cuda_copy(const sc_device *device, void *to, const void *from, size_t bytes,
                                  sc_direction direction, void *stream) {
-    bool pushed = false;
+    visit state = {0};
     SC_TRY(WITHIN(device, CALL(cuMemcpyAsync, to, from, bytes, stream)));
     return direction == SC_ON_DEVICE ? SHAPECUT_OK : cuda_synchronise(device, stream);
 }
 
 static shapecut_status cuda_fill(const sc_device *device, void *to, unsigned char byte, size_t bytes,
                                  void *stream) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, CALL(cuMemsetD8Async, to, byte, bytes, stream));
 }
 
 static shapecut_status cuda_stream_create(const sc_device *device, void **stream) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, CALL(cuStreamCreate, stream, SC_CU_STREAM_NON_BLOCKING));
 }
 
 static void cuda_stream_destroy(const sc_device *device, void *stream) {
-    bool pushed = false;
+    visit state = {0};
     WITHIN(device, CALL(cuStreamDestroy, stream));
 }
 
 static shapecut_status cuda_is_capturing(const sc_device *device, void *stream, bool *capturing) {
-    bool pushed = false;
-    int state = 0;
-    SC_TRY(WITHIN(device, CALL(cuStreamIsCapturing, stream, &state)));
-    *capturing = state != 0;
+    visit state = {0};
+    int answer = 0;
+    SC_TRY(LAUNCH_WITHIN(device, CALL(cuStreamIsCapturing, stream, &answer)));
+    *capturing = answer != 0;
     return SHAPECUT_OK;
 }
 
 static shapecut_status cuda_capture_begin(const sc_device *device, void *stream) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, CALL(cuStreamBeginCapture, stream, SC_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
 }
 
@@ -302,13 +327,13 @@ static shapecut_status instantiate(void *stream, void **graph) {
 }
 
 static shapecut_status cuda_capture_end(const sc_device *device, void *stream, void **graph) {
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, instantiate(stream, graph));
 }
 
 static shapecut_status cuda_graph_launch(const sc_device *device, void *graph, void *stream) {
-    bool pushed = false;
-    return WITHIN(device, CALL(cuGraphLaunch, graph, stream));
+    visit state = {0};
+    return LAUNCH_WITHIN(device, CALL(cuGraphLaunch, graph, stream));
 }
 
 static shapecut_status replay_between(void **events, void *graph, void *stream, int count,
@@ -341,12 +366,12 @@ static shapecut_status cuda_graph_time(const sc_device *device, void *graph, voi
                                        double *microseconds) {
     if (count < 1 || count > SC_MAX_TIMED_REPLAYS)
         return sc_invalid("between 1 and %d replays can be timed at once", SC_MAX_TIMED_REPLAYS);
-    bool pushed = false;
+    visit state = {0};
     return WITHIN(device, time_replays(graph, stream, count, microseconds));
 }
 
 static void cuda_graph_destroy(const sc_device *device, void *graph) {
-    bool pushed = false;
+    visit state = {0};
     if (graph)
         WITHIN(device, CALL(cuGraphExecDestroy, graph));
 }

@@ -20,8 +20,8 @@ static char absence[256]; /* why there is no driver; empty if there is one */
 static shapecut_status check(int result, const char *call) {
     if (result == 0)
         return SHAPECUT_OK;
-    return sc_fail(result == SC_HIP_ERROR_OUT_OF_MEMORY ? SHAPECUT_ERROR_NO_MEMORY : SHAPECUT_ERROR_DRIVER,
-                   "%s: %s (HIP error %d)", call, hip.hipGetErrorString(result), result);
+    hip.hipGetLastError(); /* which clears it, or the caller would take it for its own next kernel's */
+    return sc_driver_failure("HIP", call, hip.hipGetErrorString(result), result);
 }
 
 #define CALL(name, ...) check(hip.name(__VA_ARGS__), #name)
@@ -64,20 +64,41 @@ static shapecut_status hip_reaches(int from, int to, bool *reaches) {
     return status;
 }
 
-static shapecut_status enter(const sc_device *device, int *previous) {
-    SC_TRY(CALL(hipGetDevice, previous));
-    return *previous == device->index ? SHAPECUT_OK : CALL(hipSetDevice, device->index);
+/* What a call has changed of the thread's state. Starts as {0}. */
+typedef struct {
+    shapecut_status status;
+    bool moved, relaxed;
+    int device, capture_mode;
+} visit;
+
+static shapecut_status make_current(const sc_device *device, visit *state) {
+    SC_TRY(CALL(hipGetDevice, &state->device));
+    if (state->device != device->index)
+        SC_TRY(CALL(hipSetDevice, device->index));
+    state->moved = state->device != device->index;
+    return SHAPECUT_OK;
 }
 
-static shapecut_status leave(const sc_device *device, int previous, shapecut_status status) {
-    if (previous != device->index)
-        hip.hipSetDevice(previous);
+/* The capture mode is relaxed for the same reason as in driver_cuda.c. */
+static bool enter(const sc_device *device, bool relax, visit *state) {
+    state->status = make_current(device, state);
+    state->capture_mode = SC_HIP_STREAM_CAPTURE_MODE_RELAXED;
+    state->relaxed = state->status == SHAPECUT_OK && relax &&
+                     hip.hipThreadExchangeStreamCaptureMode(&state->capture_mode) == 0;
+    return state->status == SHAPECUT_OK;
+}
+
+static shapecut_status leave(visit *state, shapecut_status status) {
+    if (state->relaxed)
+        hip.hipThreadExchangeStreamCaptureMode(&state->capture_mode);
+    if (state->moved)
+        hip.hipSetDevice(state->device);
     return status;
 }
 
-/* The status of `work`, done with the device current. Needs a local `int previous`. */
-#define WITHIN(device, work) \
-    (enter(device, &previous) == SHAPECUT_OK ? leave(device, previous, work) : SHAPECUT_ERROR_DRIVER)
+/* The status of `work`, done with the device current. Both need a local `visit state`. */
+#define LAUNCH_WITHIN(device, work) leave(&state, enter(device, false, &state) ? (work) : state.status)
+#define WITHIN(device, work) leave(&state, enter(device, true, &state) ? (work) : state.status)
 
 static shapecut_status describe_sizes(sc_device *device) {
     uint32_t kilohertz = 0, bus_bits = 0, cache = 0;
@@ -137,26 +158,22 @@ static shapecut_status hip_open(int index, sc_device *device) {
 static void hip_close(sc_device *) {}
 
 static shapecut_status load_function(const sc_binary *binary, const sc_rule *rule, sc_function *function) {
-    int mode = SC_HIP_STREAM_CAPTURE_MODE_RELAXED;
-    SC_TRY(CALL(hipThreadExchangeStreamCaptureMode, &mode));
-    shapecut_status status = CALL(hipModuleLoadData, &function->module, binary->data);
-    if (status == SHAPECUT_OK) {
-        status = CALL(hipModuleGetFunction, &function->function, function->module, rule->entry);
-        if (status != SHAPECUT_OK)
-            hip.hipModuleUnload(function->module);
-    }
-    hip.hipThreadExchangeStreamCaptureMode(&mode);
+    SC_TRY(CALL(hipModuleLoadData, &function->module, binary->data));
+    const shapecut_status status =
+        CALL(hipModuleGetFunction, &function->function, function->module, rule->entry);
+    if (status != SHAPECUT_OK)
+        hip.hipModuleUnload(function->module);
     return status;
 }
 
 static shapecut_status hip_load(const sc_device *device, const sc_binary *binary, const sc_rule *rule,
                                 sc_function *function) {
-    int previous = 0;
+    visit state = {0};
     return WITHIN(device, load_function(binary, rule, function));
 }
 
 static void hip_unload(const sc_device *device, sc_function *function) {
-    int previous = 0;
+    visit state = {0};
     WITHIN(device, CALL(hipModuleUnload, function->module));
 }
 
@@ -170,78 +187,80 @@ static shapecut_status hip_launch(const sc_device *device, const sc_dispatch *di
     void *arguments[SC_MAX_ARGUMENTS + 1] = {0};
     for (uint32_t i = 0; i < launch->argument_count; i++)
         arguments[i] = (void *)&dispatch->values->slots[launch->arguments[i]];
-    int previous = 0;
-    return WITHIN(device,
-                  CALL(hipModuleLaunchKernel, dispatch->function->function, grid[0], grid[1], grid[2],
-                       launch->threads, 1, 1, launch->shared_bytes, dispatch->stream, arguments, NULL));
+    visit state = {0};
+    return LAUNCH_WITHIN(device, CALL(hipModuleLaunchKernel, dispatch->function->function, grid[0], grid[1],
+                                      grid[2], launch->threads, 1, 1, launch->shared_bytes, dispatch->stream,
+                                      arguments, NULL));
 }
 
 static shapecut_status hip_allocate(const sc_device *device, size_t bytes, void **memory) {
-    int previous = 0;
+    visit state = {0};
     return WITHIN(device, CALL(hipMalloc, memory, bytes ? bytes : 1));
 }
 
 static void hip_release(const sc_device *device, void *memory) {
-    int previous = 0;
+    visit state = {0};
     if (memory)
         WITHIN(device, CALL(hipFree, memory));
 }
 
 static shapecut_status hip_synchronise(const sc_device *device, void *stream) {
-    int previous = 0;
+    visit state = {0};
     return WITHIN(device, CALL(hipStreamSynchronize, stream));
 }
 
 static shapecut_status hip_copy(const sc_device *device, void *to, const void *from, size_t bytes,
                                 sc_direction direction, void *stream) {
-    int previous = 0;
+    visit state = {0};
     SC_TRY(WITHIN(device, CALL(hipMemcpyAsync, to, from, bytes, SC_HIP_MEMCPY_DEFAULT, stream)));
     return direction == SC_ON_DEVICE ? SHAPECUT_OK : hip_synchronise(device, stream);
 }
 
 static shapecut_status hip_fill(const sc_device *device, void *to, unsigned char byte, size_t bytes,
                                 void *stream) {
-    int previous = 0;
+    visit state = {0};
     return WITHIN(device, CALL(hipMemsetAsync, to, byte, bytes, stream));
 }
 
 static shapecut_status hip_stream_create(const sc_device *device, void **stream) {
-    int previous = 0;
+    visit state = {0};
     return WITHIN(device, CALL(hipStreamCreateWithFlags, stream, SC_HIP_STREAM_NON_BLOCKING));
 }
 
 static void hip_stream_destroy(const sc_device *device, void *stream) {
-    int previous = 0;
+    visit state = {0};
     WITHIN(device, CALL(hipStreamDestroy, stream));
 }
 
 static shapecut_status hip_is_capturing(const sc_device *device, void *stream, bool *capturing) {
-    int previous = 0, state = 0;
-    const shapecut_status status = WITHIN(device, CALL(hipStreamIsCapturing, stream, &state));
-    *capturing = state != 0;
+    visit state = {0};
+    int answer = 0;
+    const shapecut_status status = LAUNCH_WITHIN(device, CALL(hipStreamIsCapturing, stream, &answer));
+    *capturing = answer != 0;
     return status;
 }
 
 static shapecut_status hip_capture_begin(const sc_device *device, void *stream) {
-    int previous = 0;
+    visit state = {0};
     return WITHIN(device, CALL(hipStreamBeginCapture, stream, SC_HIP_STREAM_CAPTURE_MODE_THREAD_LOCAL));
 }
 
-static shapecut_status hip_capture_end(const sc_device *device, void *stream, void **graph) {
-    int previous = 0;
+static shapecut_status instantiate(void *stream, void **graph) {
     void *recorded = NULL;
-    SC_TRY(enter(device, &previous));
-    shapecut_status status = CALL(hipStreamEndCapture, stream, &recorded);
-    if (status == SHAPECUT_OK) {
-        status = CALL(hipGraphInstantiateWithFlags, graph, recorded, 0);
-        hip.hipGraphDestroy(recorded);
-    }
-    return leave(device, previous, status);
+    SC_TRY(CALL(hipStreamEndCapture, stream, &recorded));
+    const shapecut_status status = CALL(hipGraphInstantiateWithFlags, graph, recorded, 0);
+    hip.hipGraphDestroy(recorded);
+    return status;
+}
+
+static shapecut_status hip_capture_end(const sc_device *device, void *stream, void **graph) {
+    visit state = {0};
+    return WITHIN(device, instantiate(stream, graph));
 }
 
 static shapecut_status hip_graph_launch(const sc_device *device, void *graph, void *stream) {
-    int previous = 0;
-    return WITHIN(device, CALL(hipGraphLaunch, graph, stream));
+    visit state = {0};
+    return LAUNCH_WITHIN(device, CALL(hipGraphLaunch, graph, stream));
 }
 
 /* Event i follows i replays. */
@@ -265,17 +284,16 @@ static shapecut_status hip_graph_time(const sc_device *device, void *graph, void
                                       double *microseconds) {
     if (count < 1 || count > SC_MAX_TIMED_REPLAYS)
         return sc_invalid("between 1 and %d replays can be timed at once", SC_MAX_TIMED_REPLAYS);
-    int previous = 0;
+    visit state = {0};
     void *events[SC_MAX_TIMED_REPLAYS + 1] = {0};
-    SC_TRY(enter(device, &previous));
-    const shapecut_status status = time_replays(events, graph, stream, count, microseconds);
+    const shapecut_status status = WITHIN(device, time_replays(events, graph, stream, count, microseconds));
     for (int i = 0; i <= count && events[i]; i++)
         hip.hipEventDestroy(events[i]);
-    return leave(device, previous, status);
+    return status;
 }
 
 static void hip_graph_destroy(const sc_device *device, void *graph) {
-    int previous = 0;
+    visit state = {0};
     if (graph)
         WITHIN(device, CALL(hipGraphExecDestroy, graph));
 }

@@ -61,17 +61,19 @@ static void print_loser(const report *to, const sc_entrant *loser) {
     fprintf(to->out, "      %s\n", why);
 }
 
-/* Asks a real plan. Returns NULL with the thread's message set if none serves. */
-static const sc_entrant *find_winner(const sc_ranking *ranking, const sc_values *values) {
+/* Asks a real plan. If none serves, there is no winner and the thread's message says why. */
+static shapecut_status find_winner(report *to) {
+    const sc_ranking *ranking = to->ranking;
     shapecut_plan *plan = NULL;
     const sc_kernel *chosen = NULL;
-    if (sc_plan_outline(ranking, &plan) == SHAPECUT_OK)
-        sc_plan_choose(plan, values, &chosen);
+    const shapecut_status status = sc_plan_outline(ranking, &plan);
+    if (status == SHAPECUT_OK)
+        sc_plan_choose(plan, &to->values, &chosen);
     shapecut_plan_destroy(plan);
     for (size_t i = 0; i < ranking->count; i++)
         if (ranking->entrants[i].kernel == chosen)
-            return &ranking->entrants[i];
-    return NULL;
+            to->winner = &ranking->entrants[i];
+    return status == SHAPECUT_ERROR_NO_MEMORY ? status : SHAPECUT_OK;
 }
 
 static void print_report(const report *to) {
@@ -97,11 +99,12 @@ static shapecut_status write_text(const sc_ranking *ranking, char **text, bool *
     const sc_problem *problem = &ranking->problem;
     const uint64_t batch = sc_problem_has(problem, SC_KEY_BATCH) ? (uint64_t)problem->batch : 1;
     size_t size = 0;
-    report to = {open_memstream(text, &size), ranking, sc_ranking_values(ranking, batch),
+    report to = {NULL, ranking, sc_ranking_values(ranking, batch),
                  sc_overrides_at(&ranking->demands.overrides, batch), NULL};
+    SC_TRY(find_winner(&to));
+    to.out = open_memstream(text, &size);
     if (!to.out)
         return sc_no_memory();
-    to.winner = find_winner(ranking, &to.values);
     *served = to.winner;
     print_report(&to);
     const bool failed = ferror(to.out);

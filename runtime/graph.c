@@ -19,6 +19,8 @@ struct shapecut_graph {
 };
 
 shapecut_status shapecut_graph_create(shapecut_context *context, shapecut_graph **graph) {
+    if (graph)
+        *graph = NULL;
     if (!context || !graph)
         return sc_invalid("a graph needs a context and somewhere to be put");
     *graph = calloc(1, sizeof **graph);

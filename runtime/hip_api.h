@@ -30,6 +30,7 @@ typedef struct {
 /* Result, name and parameters. Handles are all pointers, and enums ints. */
 #define SC_HIP_FUNCTIONS(F)                                                                           \
     F(const char *, hipGetErrorString, (int))                                                         \
+    F(int, hipGetLastError, (void))                                                                   \
     F(int, hipInit, (unsigned))                                                                       \
     F(int, hipRuntimeGetVersion, (int *))                                                             \
     F(int, hipGetDeviceCount, (int *))                                                                \

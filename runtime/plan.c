@@ -102,9 +102,10 @@ static shapecut_status load_kernels(shapecut_context *context, const shapecut_pl
 
 shapecut_status sc_plan_create_with(shapecut_context *context, const sc_problem *problem,
                                     const shapecut_selection *selection, shapecut_plan **plan) {
+    if (plan)
+        *plan = NULL;
     if (!context || !plan)
         return sc_invalid("planning needs a context and somewhere to put the plan");
-    *plan = NULL;
     sc_ranking ranking;
     shapecut_status status = sc_ranking_make(context, problem, selection, &ranking);
     if (status == SHAPECUT_OK)

@@ -7,15 +7,19 @@
 #include <string.h>
 
 #define MOST_ELEMENTS (UINT64_C(1) << 48)
+#define FIRST_RELEASED_BYTES SC_SIZE_THROUGH(shapecut_tensor, strides[SHAPECUT_MAX_DIMS - 1])
 
 typedef struct {
-    char text[SHAPECUT_MAX_DIMS * 16];
+    char text[SC_VIEW_DIMS * 16];
 } shape_text;
 
 static shapecut_status check_shape(int64_t dims, const int64_t *shape, uint64_t *elements) {
-    if (dims < 1 || dims > SHAPECUT_MAX_DIMS || !shape)
-        return sc_invalid("a tensor has a shape of 1 to %d dimensions, not %" PRId64, SHAPECUT_MAX_DIMS,
-                          dims);
+    if (!shape)
+        return sc_invalid("the shape is NULL");
+    if (dims < 1 || dims > SC_VIEW_DIMS)
+        return sc_fail(dims < 1 || dims > SHAPECUT_MAX_DIMS ? SHAPECUT_ERROR_INVALID
+                                                            : SHAPECUT_ERROR_UNSUPPORTED,
+                       "a tensor has a shape of 1 to %d dimensions, not %" PRId64, SC_VIEW_DIMS, dims);
     uint64_t room = 1; /* as if no dimension were 0, since dense strides must not overflow either */
     *elements = 1;
     for (int64_t i = 0; i < dims; i++) {
@@ -73,7 +77,7 @@ static shapecut_status find_cover(sc_view *view) {
         return sc_invalid("its data is at %p, but %s lies at multiples of %" PRIu32 " bytes, and not at NULL",
                           view->data, view->format.name, view->format.alignment);
     cover->span = view->format.block_bytes;
-    for (int i = 0; i < SHAPECUT_MAX_DIMS; i++) {
+    for (int i = 0; i < SC_VIEW_DIMS; i++) {
         uint64_t reach = 0;
         if (__builtin_mul_overflow(steps_along(view, i) - 1, view->strides[i], &reach) ||
             __builtin_add_overflow(cover->span, reach, &cover->span) ||
@@ -92,15 +96,14 @@ static shapecut_status find_cover(sc_view *view) {
 
 static shapecut_status read_view(shapecut_context *context, const shapecut_tensor *given, sc_view *view) {
     shapecut_tensor tensor;
-    SC_TRY(sc_read_sized("shapecut_tensor", given, offsetof(shapecut_tensor, strides) + sizeof tensor.strides,
-                         &tensor, sizeof tensor));
+    SC_TRY(sc_read_sized("shapecut_tensor", given, FIRST_RELEASED_BYTES, &tensor, sizeof tensor));
     SC_TRY(find_format(context, tensor.type, &view->format));
     SC_TRY(check_shape(tensor.dims, tensor.shape, &view->elements));
     SC_TRY(sc_format_check_length(&view->format, "the last dimension", tensor.shape[tensor.dims - 1]));
     view->data = tensor.data;
     view->dims = tensor.dims;
     view->cover.address = (uintptr_t)tensor.data;
-    for (int i = 0; i < SHAPECUT_MAX_DIMS; i++) {
+    for (int i = 0; i < SC_VIEW_DIMS; i++) {
         view->extents[i] = i < tensor.dims ? tensor.shape[tensor.dims - 1 - i] : 1;
         if (view->extents[i] > 1 && view->elements)
             SC_TRY(take_stride(tensor.strides[tensor.dims - 1 - i], i, view));
@@ -144,9 +147,9 @@ shapecut_status sc_view_check_same_shape(const sc_view *a, const sc_view *b) {
 
 /* Each dimension must step over all that the dimensions of smaller stride reach. */
 shapecut_status sc_view_check_writable(const sc_view *view) {
-    for (int i = 0; view->elements && i < SHAPECUT_MAX_DIMS; i++) {
+    for (int i = 0; view->elements && i < SC_VIEW_DIMS; i++) {
         uint64_t reach = view->format.block_bytes;
-        for (int j = 0; j < SHAPECUT_MAX_DIMS; j++)
+        for (int j = 0; j < SC_VIEW_DIMS; j++)
             if (j != i && view->strides[j] <= view->strides[i])
                 reach += (steps_along(view, j) - 1) * view->strides[j];
         if (steps_along(view, i) > 1 && view->strides[i] < reach)
@@ -166,7 +169,7 @@ shapecut_status sc_view_rows(const sc_view *view, int64_t *rows, int64_t *stride
     const sc_format *format = &view->format;
     bool even = !view->elements || view->extents[0] == 1 || view->strides[0] == format->block_bytes;
     uint64_t step = 0, count = 1;
-    for (int i = 1; i < SHAPECUT_MAX_DIMS; i++) {
+    for (int i = 1; i < SC_VIEW_DIMS; i++) {
         if (count == 1)
             step = view->strides[i];
         even =
@@ -182,8 +185,9 @@ shapecut_status sc_view_rows(const sc_view *view, int64_t *rows, int64_t *stride
 
 shapecut_status shapecut_tensor_wrap(shapecut_tensor *tensor, void *data, const char *type, int64_t dims,
                                      const int64_t *shape) {
-    if (!tensor || tensor->size < sizeof *tensor)
-        return sc_invalid("a shapecut_tensor is needed, with its size set to sizeof(shapecut_tensor)");
+    SC_TRY(sc_check_sized("shapecut_tensor", tensor, FIRST_RELEASED_BYTES));
+    if (!type)
+        return sc_invalid("the type is NULL");
     uint64_t elements = 0;
     SC_TRY(check_shape(dims, shape, &elements));
     shapecut_tensor dense = {.size = tensor->size, .data = data, .type = type, .dims = dims};
@@ -191,7 +195,7 @@ shapecut_status shapecut_tensor_wrap(shapecut_tensor *tensor, void *data, const 
         dense.shape[i] = shape[i];
         dense.strides[i] = stride;
     }
-    *tensor = dense;
+    sc_write_sized(&dense, sizeof dense, tensor);
     return SHAPECUT_OK;
 }
 
@@ -230,9 +234,15 @@ static shapecut_status transfer(shapecut_context *context, const shapecut_tensor
         return SHAPECUT_OK;
     if (!host)
         return sc_invalid("the host's buffer is NULL");
+    const sc_device *device = &context->device;
+    bool capturing = false;
+    if (device->driver->is_capturing)
+        SC_TRY(device->driver->is_capturing(device, stream, &capturing));
+    if (capturing)
+        return sc_invalid("a copy to or from the host waits for its stream, so it cannot be captured");
     const bool up = direction == SC_UPLOAD;
-    return context->device.driver->copy(&context->device, up ? view.data : host, up ? host : view.data, bytes,
-                                        direction, stream);
+    return device->driver->copy(device, up ? view.data : host, up ? host : view.data, bytes, direction,
+                                stream);
 }
 
 shapecut_status shapecut_tensor_upload(shapecut_context *context, const shapecut_tensor *to, const void *from,

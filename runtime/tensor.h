@@ -5,13 +5,15 @@
 #include "context.h"
 #include "operand.h"
 
+enum { SC_VIEW_DIMS = 4 }; /* that kernels take */
+
 /* Dimensions are numbered from the last, and padded with 1s. Strides count bytes, and that of dimension 0
  * goes from block to block. A dimension of 1 has the stride 0. */
 typedef struct {
     void *data;
     sc_format format;
-    int64_t dims, extents[SHAPECUT_MAX_DIMS];
-    uint64_t strides[SHAPECUT_MAX_DIMS];
+    int64_t dims, extents[SC_VIEW_DIMS];
+    uint64_t strides[SC_VIEW_DIMS];
     uint64_t elements;
     sc_operand cover; /* rows that hold all its bytes, and perhaps others */
 } sc_view;

@@ -1,4 +1,5 @@
 /* The HIP back end, and an NVIDIA GPU newer than the pack, on the drivers of tests/fakes. */
+#include "support/fake.h"
 #include "support/product.h"
 
 #include "context.h"
@@ -10,16 +11,9 @@
 
 #define PROBLEM "linear n=48 k=256 batch=8 dtype=bf16 bias=1"
 
-/* For this process, and for the tool. */
-static void *use_fake(const char *folder, const char *name) {
-    setenv("LD_LIBRARY_PATH", test_path(folder), 1);
-    void *library = dlopen(test_text("%s/%s", test_path(folder), name), RTLD_NOW);
-    cr_assert(library, "%s", dlerror());
-    return library;
-}
-
 static test_device *open_fake_hip(const char *name, int (**get_device)(int *)) {
-    *(void **)get_device = dlsym(use_fake("lib/fake-hip", "libamdhip64.so.7"), "hipGetDevice");
+    test_use_fake_driver("hip");
+    *(void **)get_device = test_fake_function("hipGetDevice");
     test_device *device = test_device_open(name);
     device->arch = "cpu64";
     SPECIALISE(device, PROBLEM);
@@ -103,7 +97,7 @@ Test(cross_hip, our_declarations_agree_with_the_headers_of_rocm) {
 
 Test(cross_newer_gpu, it_gets_general_ptx_from_a_pack_of_several_architectures) {
     test_need_nvrtc();
-    use_fake("lib/fake-cuda", "libcuda.so.1");
+    test_use_fake_driver("cuda");
     const char *pack = test_scratch("fleet.pack");
     TOOL_OK("build", "linear n=64 k=64 dtype=f32", "--arch", "sm_80,sm_90,compute_80", "-o", pack);
     shapecut_context *context = NULL;

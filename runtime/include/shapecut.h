@@ -26,15 +26,18 @@ extern "C" {
 /* Grows when functions or fields are added. Nothing is ever removed. */
 #define SHAPECUT_API_VERSION 1
 
+/* Later versions may add statuses, so take any other than SHAPECUT_OK for a failure. */
 typedef enum shapecut_status {
     SHAPECUT_OK = 0,
     SHAPECUT_ERROR_INVALID = 1,     /* an argument is wrong */
     SHAPECUT_ERROR_UNSUPPORTED = 2, /* the request is valid, but no loaded pack serves it on this device */
     SHAPECUT_ERROR_NO_DEVICE = 3,   /* the driver or the device is absent */
     SHAPECUT_ERROR_DRIVER = 4,      /* the driver refused a call */
-    SHAPECUT_ERROR_PACK = 5,        /* a pack is damaged, or comes from a later version */
+    SHAPECUT_ERROR_PACK = 5,        /* a pack is damaged, or has another format version */
     SHAPECUT_ERROR_IO = 6,
-    SHAPECUT_ERROR_NO_MEMORY = 7
+    SHAPECUT_ERROR_NO_MEMORY = 7,
+    SHAPECUT_ERROR_DEVICE_LOST = 8,    /* unlike after the others, no later call on the context can succeed */
+    SHAPECUT_STATUS_RANGE = 0x7fffffff /* never returned; it lets the type hold statuses yet to come */
 } shapecut_status;
 
 /* What went wrong in this thread's latest failed call. Valid until the thread's next call. */
@@ -75,7 +78,8 @@ typedef struct shapecut_options {
 /* `options` may be NULL. */
 SHAPECUT_API shapecut_status shapecut_open(const shapecut_options *options, shapecut_context **context);
 
-/* Unloads the kernels. Destroy the context's plans first, and finish with any graph that captured them. */
+/* Unloads the kernels, and does not wait for them. First destroy the context's plans, let their launches end,
+ * and finish with any graph that captured them. NULL is allowed. */
 SHAPECUT_API void shapecut_close(shapecut_context *context);
 
 /* The device's name, such as "NVIDIA H100 80GB HBM3". */
@@ -211,7 +215,8 @@ SHAPECUT_API shapecut_status shapecut_plan_linear(shapecut_context *context,
                                                   const shapecut_linear_problem *problem,
                                                   shapecut_plan **plan);
 
-/* `stream` is a cudaStream_t or a hipStream_t. The emulator ignores it, and has finished on return. */
+/* `stream` is a cudaStream_t or a hipStream_t. NULL is the legacy default stream, however the caller was
+ * compiled. The emulator ignores it, and has finished on return. */
 SHAPECUT_API shapecut_status shapecut_linear(const shapecut_plan *plan, const shapecut_linear_args *args,
                                              void *stream);
 
@@ -318,7 +323,8 @@ SHAPECUT_API shapecut_status shapecut_restore(const shapecut_plan *plan, const s
 
 /* ---- Tensors ---- */
 
-#define SHAPECUT_MAX_DIMS 4
+/* The room in a shapecut_tensor. This version serves tensors of up to 4 dimensions. */
+#define SHAPECUT_MAX_DIMS 8
 
 /* A view of device memory that it does not own. Dimensions are in NumPy's order, and strides count elements
  * and are never negative. A quantised format's blocks lie along the last dimension, whose stride is then 1.
@@ -340,7 +346,8 @@ SHAPECUT_API shapecut_status shapecut_tensor_allocate(shapecut_context *context,
 /* Only for what shapecut_tensor_allocate gave. It clears `data`. */
 SHAPECUT_API void shapecut_tensor_free(shapecut_context *context, shapecut_tensor *tensor);
 
-/* Between a dense tensor and `bytes` of the host's memory. Both wait for the stream. */
+/* Between a dense tensor and `bytes` of the host's memory. Both wait for the stream, and so refuse one that
+ * is being captured. */
 SHAPECUT_API shapecut_status shapecut_tensor_upload(shapecut_context *context, const shapecut_tensor *to,
                                                     const void *from, size_t bytes, void *stream);
 SHAPECUT_API shapecut_status shapecut_tensor_download(shapecut_context *context, const shapecut_tensor *from,

@@ -3,6 +3,7 @@
  * capture. A graph computes nothing, and takes a microsecond for each warp in a block of each of its
  * launches. */
 #include "emulator.h"
+#include "fake_driver.h"
 #include "hip_api.h"
 
 #include <elf.h>
@@ -32,12 +33,34 @@ static double now;
 
 #pragma GCC visibility push(default)
 
+fake_driver_state fake_driver; /* NOLINT(misc-use-internal-linkage): tests look it up by name */
+
+static bool is_forbidden(void) {
+    const bool forbidden = captures && capture_mode != SC_HIP_STREAM_CAPTURE_MODE_RELAXED;
+    fake_driver.spoilt_captures += forbidden;
+    return forbidden;
+}
+
+static int hand_over(void **handle, void *made) {
+    fake_driver.held += made != NULL;
+    return made ? SET(handle, made) : SC_HIP_ERROR_OUT_OF_MEMORY;
+}
+
+static int give_back(void *made) {
+    if (is_forbidden())
+        return DURING_CAPTURE;
+    free(made);
+    fake_driver.held--;
+    return 0;
+}
+
 /* The compiler holds each definition below to the runtime's own declaration. */
 #define DECLARE(result, name, parameters) result name parameters; /* NOLINT(bugprone-macro-parentheses) */
 SC_HIP_FUNCTIONS(DECLARE) /* NOLINT(misc-use-internal-linkage): the runtime looks them up by name */
 
 /* clang-format off */
 const char *hipGetErrorString(int) { return "the fake GPU refuses"; }
+int hipGetLastError(void) { return atomic_exchange(&fake_driver.last_error, 0); }
 int hipInit(unsigned) { return emulator.handle ? 0 : (int)emulator.driver->open(0, &emulator); }
 int hipRuntimeGetVersion(int *version) { return SET(version, 70100042); }
 int hipGetDeviceCount(int *count) { return SET(count, DEVICES); }
@@ -46,15 +69,15 @@ int hipSetDevice(int device) { return device < 0 || device >= DEVICES ? INVALID_
 int hipDeviceCanAccessPeer(int *can, int from, int to) { return SET(can, from != to); }
 int hipDeviceGetName(char *name, int size, int) { return snprintf(name, (size_t)size, "Fake Instinct") < 0; }
 int hipDeviceTotalMem(size_t *bytes, int) { return SET(bytes, 1 << 28); }
-int hipModuleUnload(void *loaded) { free(loaded); return 0; }
-int hipFree(void *memory) { free(memory); return 0; }
+int hipModuleUnload(void *loaded) { return give_back(loaded); }
+int hipFree(void *memory) { return give_back(memory); }
 int hipMemsetAsync(void *to, int byte, size_t bytes, void *) { memset(to, byte, bytes); return 0; }
-int hipStreamDestroy(void *queue) { free(queue); return 0; }
-int hipStreamSynchronize(void *queue) { return queue && ((stream *)queue)->capturing ? DURING_CAPTURE : 0; }
+int hipStreamDestroy(void *queue) { return give_back(queue); }
+int hipStreamSynchronize(void *queue) { MAY_FAIL; return (queue && ((stream *)queue)->capturing) || is_forbidden() ? DURING_CAPTURE : 0; }
 int hipStreamIsCapturing(void *queue, int *state) { return SET(state, queue && ((stream *)queue)->capturing); }
-int hipGraphLaunch(void *graph, void *) { return SET(&now, now + *(double *)graph); }
+int hipGraphLaunch(void *graph, void *) { MAY_FAIL; return SET(&now, now + *(double *)graph); }
 int hipGraphDestroy(void *) { return 0; }
-int hipGraphExecDestroy(void *graph) { free(graph); return 0; }
+int hipGraphExecDestroy(void *graph) { return give_back(graph); }
 int hipEventCreate(void **event) { return SET(event, malloc(sizeof now)); }
 int hipEventDestroy(void *event) { free(event); return 0; }
 int hipEventRecord(void *event, void *) { return SET((double *)event, now); }
@@ -66,6 +89,7 @@ int hipGetDevicePropertiesR0600(sc_hip_properties *properties, int) {
 }
 
 int hipDeviceGetAttribute(int *value, int which, int) {
+    MAY_FAIL;
     static const int answers[128] = {
         [SC_HIP_DEVICE_L2_CACHE_SIZE] = 8 << 20,
         [SC_HIP_DEVICE_MEMORY_BUS_WIDTH] = 4096,
@@ -83,11 +107,8 @@ int hipThreadExchangeStreamCaptureMode(int *mode) {
     return SET(mode, previous);
 }
 
-static bool is_forbidden(void) {
-    return captures && capture_mode != SC_HIP_STREAM_CAPTURE_MODE_RELAXED;
-}
-
 int hipModuleLoadData(void **loaded, const void *image) {
+    MAY_FAIL;
     Elf64_Ehdr header;
     memcpy(&header, image, sizeof header);
     if (is_forbidden() || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
@@ -95,10 +116,11 @@ int hipModuleLoadData(void **loaded, const void *image) {
     module *made = malloc(sizeof *made);
     if (made)
         *made = (module){current, {image, header.e_shoff + (size_t)header.e_shnum * header.e_shentsize}, ""};
-    return made ? SET(loaded, made) : SC_HIP_ERROR_OUT_OF_MEMORY;
+    return hand_over(loaded, made);
 }
 
 int hipModuleGetFunction(void **function, void *loaded, const char *name) {
+    MAY_FAIL;
     module *owner = loaded;
     snprintf(owner->entry, sizeof owner->entry, "%s", name);
     return SET(function, owner);
@@ -123,6 +145,7 @@ static int emulate(const module *kernel, sc_rule *rule, const uint32_t grid[3], 
 int hipModuleLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
                           unsigned layers, unsigned shared_bytes, void *queue, void **arguments,
                           void **extra) {
+    MAY_FAIL;
     const module *kernel = function;
     stream *on = queue;
     if (kernel->device != current || (on && on->device != current))
@@ -138,24 +161,29 @@ int hipModuleLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, un
 }
 
 int hipMalloc(void **memory, size_t bytes) {
+    MAY_FAIL;
     if (is_forbidden())
         return DURING_CAPTURE;
-    return posix_memalign(memory, 256, bytes) == 0 ? 0 : SC_HIP_ERROR_OUT_OF_MEMORY;
+    void *made = NULL;
+    return hand_over(memory, posix_memalign(&made, 256, bytes) == 0 ? made : NULL);
 }
 
 int hipMemcpyAsync(void *to, const void *from, size_t bytes, int kind, void *) {
+    MAY_FAIL;
     memmove(to, from, bytes);
     return kind == SC_HIP_MEMCPY_DEFAULT ? 0 : INVALID_VALUE;
 }
 
 int hipStreamCreateWithFlags(void **queue, unsigned) {
+    MAY_FAIL;
     stream *made = malloc(sizeof *made);
     if (made)
         *made = (stream){.device = current};
-    return made ? SET(queue, made) : SC_HIP_ERROR_OUT_OF_MEMORY;
+    return hand_over(queue, made);
 }
 
 int hipStreamBeginCapture(void *queue, int) {
+    MAY_FAIL;
     captures++;
     return SET((stream *)queue, ((stream){current, true, 0}));
 }
@@ -167,6 +195,9 @@ int hipStreamEndCapture(void *queue, void **recorded) {
 }
 
 int hipGraphInstantiateWithFlags(void **graph, void *recorded, unsigned long long) {
-    *graph = malloc(sizeof now);
-    return *graph ? SET((double *)*graph, *(double *)recorded) : SC_HIP_ERROR_OUT_OF_MEMORY;
+    MAY_FAIL;
+    double *made = malloc(sizeof *made);
+    if (made)
+        *made = *(double *)recorded;
+    return hand_over(graph, made);
 }

@@ -3,7 +3,9 @@
 #include "context.h"
 #include "pack_writer.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 test_fake_driver test_fake;
 
@@ -77,4 +79,30 @@ shapecut_context *test_fake_device(const char *name, const char *arch) {
     device->bandwidth_gbs = 3000;
     device->shared_bytes_per_block = 99 << 10;
     return test_keep(context);
+}
+
+static void *fake_library;
+
+fake_driver_state *test_use_fake_driver(const char *vendor) {
+    const char *folder = test_path(test_text("lib/fake-%s", vendor));
+    const char *name = strcmp(vendor, "cuda") == 0 ? "libcuda.so.1" : "libamdhip64.so.7";
+    setenv("LD_LIBRARY_PATH", folder, 1);
+    fake_library = dlopen(test_text("%s/%s", folder, name), RTLD_NOW);
+    cr_assert(fake_library, "%s", dlerror());
+    return test_fake_function("fake_driver");
+}
+
+void *test_fake_function(const char *name) {
+    void *found = dlsym(fake_library, name);
+    if (!found)
+        cr_assert_fail("the fake driver has no %s", name);
+    return found;
+}
+
+const char *test_fake_cuda_pack(void) {
+    const test_rule rules[] = {{"\n.target sm_80\nentry", "linear n=* k=* batch=* dtype=f32 launch=*",
+                                "compute_80", .origin = SC_GENERAL},
+                               {0}};
+    const sc_buffer pack = test_fake_pack(rules);
+    return test_write_bytes("fake.pack", pack.data, pack.size);
 }

@@ -5,6 +5,7 @@
 
 #include "harness.h"
 
+#include "../fakes/fake_driver.h"
 #include "buffer.h"
 #include "driver.h"
 
@@ -34,5 +35,15 @@ typedef struct {
 } test_fake_driver;
 
 extern test_fake_driver test_fake;
+
+/* From now on this process and those that it starts see the driver of tests/fakes for "cuda" or "hip". */
+fake_driver_state *test_use_fake_driver(const char *vendor);
+
+/* One of that driver's functions, to be called as a program would. */
+void *test_fake_function(const char *name);
+
+/* A file whose one kernel serves TEST_FAKE_PROBLEM on the fake NVIDIA GPUs. */
+const char *test_fake_cuda_pack(void);
+#define TEST_FAKE_PROBLEM "linear n=4 k=8 dtype=f32"
 
 #endif

@@ -166,6 +166,7 @@ CUresult cuDeviceGet(CUdevice *device, int index) SET(device, index)
 CUresult cuDeviceGetName(char *name, int size, CUdevice) { return snprintf(name, size, "Pretend GPU") < 0; }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) SET(bytes, 1 << 29)
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) SET(context, (void *)(device + 1L))
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned *, int *active) SET(active, 1)
 CUresult cuDevicePrimaryCtxRelease(CUdevice) NOTHING
 CUresult cuCtxGetCurrent(CUcontext *context) SET(context, gpu.stack[gpu.depth])
 CUresult cuCtxSetCurrent(CUcontext context) SET(&gpu.stack[gpu.depth], context)
