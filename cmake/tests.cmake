@@ -21,6 +21,7 @@ target_link_options(shapecut-tests PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(shapecut-tests PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
 
 include(cmake/fakes.cmake)
+include(cmake/runtime_tests.cmake)
 
 # Linked into the build tree, so that a copy of that tree can run the tests on another machine.
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tests/data ${PROJECT_BINARY_DIR}/share/tests SYMBOLIC)
