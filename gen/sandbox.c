@@ -177,7 +177,8 @@ static int render(lua_State *lua) {
     lua_newtable(lua);
     make_scope(lua, VARIABLES);
     lua_pushvalue(lua, LINES);
-    lua_pushcclosure(lua, sc_template_line, 1);
+    lua_pushinteger(lua, 0);
+    lua_pushcclosure(lua, sc_template_line, 2);
     lua_call(lua, 2, 0);
     luaL_Buffer out;
     luaL_buffinit(lua, &out);

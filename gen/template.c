@@ -80,6 +80,16 @@ static void add_indented(luaL_Buffer *out, const char *value, const char *indent
     }
 }
 
+/* Joining the lines comes after the template has ended, when a failure could no longer name its line. */
+static void count_output(lua_State *lua, size_t bytes) {
+    enum { MOST_MIB = 4 };
+    const lua_Integer total = lua_tointeger(lua, lua_upvalueindex(2)) + (lua_Integer)bytes + 1;
+    if (total > MOST_MIB << 20)
+        luaL_error(lua, "a template may write at most %d MiB", MOST_MIB);
+    lua_pushinteger(lua, total);
+    lua_replace(lua, lua_upvalueindex(2));
+}
+
 int sc_template_line(lua_State *lua) {
     const int count = lua_gettop(lua);
     const char *first = luaL_checkstring(lua, 1);
@@ -96,6 +106,7 @@ int sc_template_line(lua_State *lua) {
         luaL_addstring(&out, luaL_checkstring(lua, i + 1));
     }
     luaL_pushresult(&out);
+    count_output(lua, lua_rawlen(lua, -1));
     lua_rawseti(lua, lua_upvalueindex(1), (lua_Integer)lua_rawlen(lua, lua_upvalueindex(1)) + 1);
     return 0;
 }

@@ -12,7 +12,7 @@
 /* The Lua takes two arguments: the template's variables, and the function `line`. */
 shapecut_status sc_template_translate(const char *path, const char *text, size_t size, sc_buffer *lua);
 
-/* `line`, as a closure whose one upvalue is the list that collects the output. */
+/* `line`, as a closure whose upvalues are the list that collects the output, and its bytes so far. */
 int sc_template_line(lua_State *lua);
 
 #endif

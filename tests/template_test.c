@@ -83,6 +83,7 @@ Test(template, one_that_grows_without_end_is_stopped_at_its_line) {
         {"${('x'):rep(1 << 30)}", "stopped at 256 MiB of memory"},
         {"% local function deeper() return 1 + deeper() end deeper()", "stack overflow"},
         {"${render('families/own.cu.in', {})}", "C stack overflow"},
+        {"% while true do _line(('x'):rep(999)) end", "a template may write at most 4 MiB"},
         {"% error({})", "a template failed"},
     };
     for (size_t i = 0; i < SC_COUNT(cases); i++)

@@ -5,6 +5,7 @@
 #include "sandbox.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define TEMPLATE "pieces/fuzzed.cu.in"
 
@@ -47,5 +48,7 @@ shapecut_status fuzz_template(const char *data, size_t size) {
         status = sc_sandbox_run(sandbox, render, NULL);
         sc_sandbox_close(sandbox);
     }
+    if (status != SHAPECUT_OK && strstr(shapecut_last_error(), "stopped after") == shapecut_last_error())
+        return status; /* so short a time may run out before the template starts, or after it ends */
     return fuzz_outcome(status, "fuzzed.cu.in:");
 }
