@@ -19,12 +19,16 @@ typedef struct scope {
 
 static _Thread_local scope *innermost;
 
+/* The room doubles whenever the count reaches a power of two. */
 shapecut_status sc_overrides_add(sc_overrides *overrides, const sc_override *override) {
-    sc_override *items = realloc(overrides->items, (overrides->count + 1) * sizeof *items);
-    if (!items)
-        return sc_no_memory();
-    overrides->items = items;
-    items[overrides->count++] = *override;
+    const size_t count = overrides->count;
+    if (!(count & (count - 1))) {
+        sc_override *items = realloc(overrides->items, (count ? 2 * count : 1) * sizeof *items);
+        if (!items)
+            return sc_no_memory();
+        overrides->items = items;
+    }
+    overrides->items[overrides->count++] = *override;
     return SHAPECUT_OK;
 }
 
@@ -85,16 +89,15 @@ static int named_keys(const sc_override *override) {
 
 /* The override that names more keys is the stronger, and among equals the later. */
 static shapecut_status put_strongest_first(sc_overrides *overrides) {
-    sc_override *sorted = calloc(overrides->count + 1, sizeof *sorted), *next = sorted;
-    if (!sorted)
-        return sc_no_memory();
+    sc_overrides unsorted = *overrides;
+    *overrides = (sc_overrides){0};
+    shapecut_status status = SHAPECUT_OK;
     for (int keys = SC_KEY_COUNT; keys >= 0; keys--)
-        for (size_t i = overrides->count; i--;)
-            if (named_keys(&overrides->items[i]) == keys)
-                *next++ = overrides->items[i];
-    free(overrides->items);
-    overrides->items = sorted;
-    return SHAPECUT_OK;
+        for (size_t i = unsorted.count; status == SHAPECUT_OK && i--;)
+            if (named_keys(&unsorted.items[i]) == keys)
+                status = sc_overrides_add(overrides, &unsorted.items[i]);
+    sc_overrides_free(&unsorted);
+    return status;
 }
 
 static shapecut_status parse_entry(char *entry, const char *source, sc_overrides *overrides) {
