@@ -120,12 +120,13 @@ const sc_toolchain sc_hip_toolchain = {
 /* ---- The emulator ---- */
 
 static void cpu_flags(const char *, sc_strings *flags) {
-    add_words(flags, "-x c++ -std=c++17 -O1 -shared -fPIC -fno-exceptions -fno-rtti -fno-strict-aliasing "
+    add_words(flags, "-x c++ -std=c++17 -shared -fPIC -fno-exceptions -fno-rtti -fno-strict-aliasing "
                      "-fvisibility=hidden -ffp-contract=off -s -Wl,--as-needed");
 #ifdef SC_SANITIZING_COMPILER
-    add_words(flags, "-fsanitize=address,undefined -fno-sanitize-recover=all");
+    /* Instrumented, -O1 takes three times as long to compile, and runs hardly faster. */
+    add_words(flags, "-Og -fsanitize=address,undefined -fno-sanitize-recover=all");
 #else
-    add_words(flags, "-Wl,-z,defs");
+    add_words(flags, "-O1 -Wl,-z,defs");
 #endif
 }
 
