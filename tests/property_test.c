@@ -167,7 +167,9 @@ static test_shape kernel_of_case(const test_device *device, uint64_t index) {
  * and so may pass to a general kernel. */
 static const char *launch_kernel(test_device *device, test_shape shape, uint64_t index) {
     begin_case(index);
-    const char *fault = find_fault(test_product_on_its_kernel(device, shape), index);
+    test_shape aligned = shape;
+    aligned.stacked = false; /* the second matrix would start wherever the first ends */
+    const char *fault = find_fault(test_product_on_its_kernel(device, aligned), index);
     for (int launch = 0; !fault && launch < 2; launch++) {
         test_shape other = draw_layouts(shape);
         other.batch -= test_random_below((shape.batch + 1) / 2);
