@@ -89,10 +89,10 @@ Test(pack, any_wrong_byte_with_a_right_checksum_is_survived) {
     static const char wrong[] = {0, 1, '\x7f', '\xff'};
     const shapecut_linear_args args = {sizeof args, 1, (void *)0x10000, (void *)0x20000,
                                        .y = (void *)0x30000};
-    shapecut_context *context = test_fake_device("H100", "sm_90");
     sc_buffer pack = small_pack();
     size_t refused = 0;
     for (size_t at = SC_PACK_HEADER_BYTES; at < pack.size; at++) {
+        shapecut_context *context = test_fake_device("H100", "sm_90"); /* or each plan meets every pack */
         const char right = pack.data[at];
         for (size_t i = 0; i < sizeof wrong; i++) {
             pack.data[at] = wrong[i];
