@@ -6,9 +6,14 @@ static const char *const dtypes[] = {"bf16", "f16", "f32"};
 /* With these the defaults come from three different families. */
 static const int64_t family_batches[] = {1, 8, 32};
 
+/* Past the widest kernel of the type. That of f32 takes 8 rows, and is the slowest to emulate. */
+static int64_t last_batch(const test_device *device, const char *dtype) {
+    return strcmp(dtype, "f32") == 0 && !test_is_thorough(device) ? 18 : 70;
+}
+
 DEVICE_TEST(linear, general_kernels_at_every_batch) {
     for (size_t t = 0; t < SC_COUNT(dtypes); t++)
-        for (int64_t batch = 1; batch <= 70; batch++) {
+        for (int64_t batch = 1; batch <= last_batch(device, dtypes[t]); batch++) {
             const test_shape shape = {
                 .n = 41, .k = 192, .batch = batch, .dtype = dtypes[t], .has_bias = batch % 2};
             ASSERT_CONTAINS(test_product_check(device, shape), "(general");
@@ -16,12 +21,13 @@ DEVICE_TEST(linear, general_kernels_at_every_batch) {
 }
 
 DEVICE_TEST(linear, general_kernels_at_odd_sizes) {
-    static const int64_t sizes[][2] = {{1, 1},    {1, 4096}, {3, 7},     {17, 37},   {16, 8},    {33, 40},
-                                       {257, 63}, {63, 257}, {300, 520}, {15, 1031}, {77, 1056}, {2500, 64}};
+    const int64_t wide = device->is_gpu ? 2500 : 100; /* more than 16 rows for each SM */
+    const int64_t sizes[][2] = {{1, 1},    {1, 4096}, {3, 7},     {17, 37},   {16, 8},    {33, 40},
+                                {257, 63}, {63, 257}, {300, 520}, {15, 1031}, {77, 1056}, {wide, 64}};
     static const int64_t batches[] = {1, 2, 7, 13, 35};
     for (size_t t = 0; t < SC_COUNT(dtypes); t++)
         for (size_t s = 0; s < SC_COUNT(sizes); s++)
-            for (size_t b = 0; b < SC_COUNT(batches); b++)
+            for (size_t b = 0; b < SC_COUNT(batches) && batches[b] <= last_batch(device, dtypes[t]); b++)
                 test_product_check(device, (test_shape){sizes[s][0], sizes[s][1], batches[b], dtypes[t],
                                                         .out = (s + b) % 3 ? NULL : "f32",
                                                         .has_bias = (s + b) % 2, .chained = s % 2});
@@ -44,7 +50,7 @@ static void check_specialised_batches(test_device *device, const char *dtype) {
     SPECIALISE(device, test_text("linear n=75 k=320 dtype=%s bias=1", dtype), "--set",
                "batch=1,2,4,8,16,32,64");
     const int64_t most = strcmp(dtype, "f32") == 0 ? 8 : 64;
-    for (int64_t batch = 1; batch <= 70; batch++) {
+    for (int64_t batch = 1; batch <= last_batch(device, dtype); batch++) {
         const char *kernel =
             test_product_check(device, (test_shape){75, 320, batch, dtype, .has_bias = true});
         if (batch <= most || batch > 64)

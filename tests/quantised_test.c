@@ -1,5 +1,5 @@
 /* `linear` over quantised weights, against float64 on the exactly unpacked weights. */
-#include "support/product.h"
+#include "support/kernels.h"
 
 #include <math.h>
 
@@ -77,7 +77,8 @@ DEVICE_TEST(quantised, rows_that_are_not_whole_stages) {
         for (size_t i = 0; i < SC_COUNT(lengths); i++) {
             test_product product =
                 test_product_make(device, (test_shape){19, lengths[i], 3, .weights = test_gguf_formats[f]});
-            for (int specialised = 0; specialised <= (i > 1); specialised++) {
+            const bool own_kernel = i > 1 && (i % 2 == f % 2 || test_is_thorough(device));
+            for (int specialised = 0; specialised <= own_kernel; specialised++) {
                 if (specialised)
                     SPECIALISE(device, test_product_spell(&product));
                 test_product_plan(&product);
