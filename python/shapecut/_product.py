@@ -8,6 +8,7 @@ from ._tensor import address, check_output, dense, empty_like, signature, view_o
 from ._views import FLOAT_BYTES, Operand, Shape, View, common_device
 
 SCALE_BLOCK = 128
+MOST_ROWS = 1 << 30
 
 
 class Fused(NamedTuple):
@@ -82,6 +83,8 @@ def check(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str,
         raise NotImplementedError(f"the weight is {w.type} and x is {rows.type}; convert one to the other")
     if len(w.shape) != 2 or rows.shape[-1:] != w.shape[1:]:
         raise ValueError(f"x must be [..., k] and the weight [n, k], but they are {rows.shape} and {w.shape}")
+    if rows.rows > MOST_ROWS:  # before x is copied, or an output allocated
+        raise ValueError(f"x has {rows.rows} rows, and the batch must be between 0 and 2^30")
     height, k = w.shape
     n, odd = divmod(height, 2 if fused.glu and not w_up else 1)
     if odd:

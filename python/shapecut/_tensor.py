@@ -15,16 +15,19 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._devices import find_device
-from ._views import TYPES, Operand, Shape, View, common_device, dense_strides, type_name
+from ._views import Operand, Shape, View, common_device, dense_strides, format_name, type_name
 
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
 ALIGNMENT = 64
+MOST_ELEMENTS = 1 << 48
 
 
 @lru_cache(maxsize=1024)
 def size_in_bytes(dtype: str, shape: Shape, device: str) -> int:
     if any(extent < 0 for extent in shape):
         raise ValueError(f"the shape {shape} has a negative dimension")
+    if math.prod(extent or 1 for extent in shape) > MOST_ELEMENTS:
+        raise ValueError(f"the shape {shape} is too large: a tensor has at most 2^48 elements")
     context = find_device(device).context
     try:
         _native.format_bytes(context, dtype, 0)
@@ -58,10 +61,10 @@ class Tensor:
         self.layout = layout
 
     @staticmethod
-    def empty(shape: int | Iterable[int], dtype: str, device: object = "cpu") -> Tensor:
+    def empty(shape: int | Iterable[int], dtype: object, device: object = "cpu") -> Tensor:
         """A tensor whose values are not set."""
         extents = tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else (operator.index(shape),)
-        name, dtype = find_device(device).name, TYPES.get(dtype, dtype.lower())
+        name, dtype = find_device(device).name, format_name(dtype)
         size = size_in_bytes(dtype, extents, name)
         torch = sys.modules.get("torch")
         storage: Any
@@ -76,13 +79,17 @@ class Tensor:
         return Tensor(storage, dtype, extents, name)
 
     @staticmethod
-    def frombytes(data: Any, dtype: str, shape: int | Iterable[int], layout: str = "native") -> Tensor:
+    def frombytes(data: Any, dtype: object, shape: int | Iterable[int], *, layout: str = "native") -> Tensor:
         """A host tensor with a copy of the bytes of a buffer."""
         if layout not in ("native", "repacked"):
             raise ValueError(f"layout is 'native' or 'repacked', not {layout!r}")
         tensor, given = Tensor.empty(shape, dtype), np.frombuffer(data, np.uint8)
         if given.size != tensor.nbytes:
-            raise ValueError(f"{dtype} of the shape {tensor.shape} takes {tensor.nbytes} bytes, not {given.size}")
+            raise ValueError(
+                f"{tensor.dtype} of the shape {tensor.shape} takes {tensor.nbytes} bytes, not {given.size}"
+            )
+        if layout == "repacked":
+            tensor._repacking_plan()  # which refuses a format or shape that has no such layout
         tensor._storage[:] = given
         tensor.layout = layout
         return tensor
@@ -120,14 +127,17 @@ class Tensor:
     def _laid_out(self, layout: str) -> Tensor:
         if layout == self.layout:
             return self
-        if len(self.shape) != 2:
-            raise ValueError(f"only a matrix can be repacked, not the shape {self.shape}")
-        device = find_device(self.device)
-        plan = device.plan(f"repack n={self.shape[0]} k={self.shape[1]} weights={self.dtype}")
+        plan = self._repacking_plan()
         result = Tensor.empty(self.shape, self.dtype, self.device)
         result.layout = layout
-        _native.repack(plan, device.stream(), self.data_ptr(), result.data_ptr(), layout == "native")
+        stream = find_device(self.device).stream()
+        _native.repack(plan, stream, self.data_ptr(), result.data_ptr(), layout == "native")
         return result
+
+    def _repacking_plan(self) -> _native.Plan:
+        if len(self.shape) != 2:
+            raise ValueError(f"only a matrix can be repacked, not the shape {self.shape}")
+        return find_device(self.device).plan(f"repack n={self.shape[0]} k={self.shape[1]} weights={self.dtype}")
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r}, layout={self.layout!r})"
@@ -261,7 +271,7 @@ def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
     return out
 
 
-def quantize(array: Operand, dtype: str) -> Tensor:
+def quantize(array: Operand, dtype: object) -> Tensor:
     """The values in a format such as "q4_k" or "bf16", on the device where they are."""
     view = view_of(array)
     result = Tensor.empty(view.shape, dtype, view.device)

@@ -34,6 +34,7 @@ def _spell(n: int, k: int) -> str:
 
 def tune(
     model_or_shapes: Any,
+    /,
     *,
     batch: int | Iterable[int] | None = None,
     budget: float | None = None,

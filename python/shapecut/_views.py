@@ -9,6 +9,7 @@ Operand: TypeAlias = Any
 
 # By the names that NumPy, ml_dtypes and PyTorch share.
 TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int32": "i32", "float8_e4m3fn": "fp8"}
+OTHER_NAMES = {"fp32": "f32", "float": "f32", "fp16": "f16", "half": "f16", "e4m3": "fp8", "f8_e4m3": "fp8"}
 FLOAT_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
 MOST_DIMENSIONS = 4
 
@@ -18,6 +19,12 @@ def type_name(dtype: object) -> str:
     if name not in TYPES:
         raise NotImplementedError(f"{name} is not supported; the types of arrays are {', '.join(TYPES)}")
     return TYPES[name]
+
+
+def format_name(dtype: object) -> str:
+    """Our one name for a format, from a string, a NumPy type or a PyTorch one."""
+    name = str(getattr(dtype, "__name__", dtype)).lower().removeprefix("torch.")
+    return TYPES.get(name) or OTHER_NAMES.get(name, name)
 
 
 def dense_strides(shape: Shape) -> Shape:
