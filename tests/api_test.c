@@ -99,15 +99,6 @@ Test(api, structs_carry_their_size) {
     test_product_free(&product);
 }
 
-/* Programs that were compiled against the first header rely on these. */
-Test(api, fields_keep_their_places) {
-    cr_expect_eq(offsetof(shapecut_options, no_builtin_pack), 16);
-    cr_expect_eq(offsetof(shapecut_linear_problem, dtype), 24);
-    cr_expect_eq(offsetof(shapecut_linear_problem, layout), 72);
-    cr_expect_eq(offsetof(shapecut_linear_args, y), 40);
-    cr_expect_eq(offsetof(shapecut_linear_args, scales), 80);
-}
-
 Test(api, problems_that_make_no_sense_are_refused) {
     static const struct {
         shapecut_linear_problem problem;

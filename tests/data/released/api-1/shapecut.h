@@ -1,0 +1,410 @@
+/* shapecut: GPU kernels for language-model decoding, generated and tuned for each exact shape.
+ *
+ * Open a context on a device, make a plan for each layer shape, then launch plans as often as you like.
+ * Planning loads kernels. A launch never allocates, loads or synchronises, so it may be captured in a graph.
+ *
+ * Every function is thread-safe, except that an object must not be in use while it is being destroyed.
+ * Every struct starts with its own size, which lets later versions add fields: set `size` to sizeof the
+ * struct and leave the fields that you do not need zero. Types are named by strings ("bf16", "q4_k"),
+ * because packs may bring formats of their own. */
+#ifndef SHAPECUT_H
+#define SHAPECUT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define SHAPECUT_API __attribute__((visibility("default")))
+#else
+#define SHAPECUT_API
+#endif
+
+/* Grows when functions or fields are added. Nothing is ever removed. */
+#define SHAPECUT_API_VERSION 1
+
+/* Later versions may add statuses, so take any other than SHAPECUT_OK for a failure. */
+typedef enum shapecut_status {
+    SHAPECUT_OK = 0,
+    SHAPECUT_ERROR_INVALID = 1,     /* an argument is wrong */
+    SHAPECUT_ERROR_UNSUPPORTED = 2, /* the request is valid, but no loaded pack serves it on this device */
+    SHAPECUT_ERROR_NO_DEVICE = 3,   /* the driver or the device is absent */
+    SHAPECUT_ERROR_DRIVER = 4,      /* the driver refused a call */
+    SHAPECUT_ERROR_PACK = 5,        /* a pack is damaged, or has another format version */
+    SHAPECUT_ERROR_IO = 6,
+    SHAPECUT_ERROR_NO_MEMORY = 7,
+    SHAPECUT_ERROR_DEVICE_LOST = 8,    /* unlike after the others, no later call on the context can succeed */
+    SHAPECUT_STATUS_RANGE = 0x7fffffff /* never returned; it lets the type hold statuses yet to come */
+} shapecut_status;
+
+/* What went wrong in this thread's latest failed call. Valid until the thread's next call. */
+SHAPECUT_API const char *shapecut_last_error(void);
+
+/* The library's release, such as "0.1.0", and the SHAPECUT_API_VERSION that it was built with. */
+SHAPECUT_API const char *shapecut_version(void);
+SHAPECUT_API int shapecut_api_version(void);
+
+/* ---- Contexts ---- */
+
+/* One device, and the packs of kernels that serve it. */
+typedef struct shapecut_context shapecut_context;
+
+/* What kernels are chosen for. */
+typedef enum shapecut_objective {
+    /* In a plan, that of its context. In a context, the fastest. */
+    SHAPECUT_DEFAULT_OBJECTIVE = 0,
+    SHAPECUT_FASTEST = 1,
+    /* A row's bits depend neither on the batch nor on tuning. A plan of linear then holds one kernel, and
+     * refuses operands that are less aligned than that kernel needs. */
+    SHAPECUT_BATCH_INVARIANT = 2,
+    /* Only kernels that need no special unit of any GPU. */
+    SHAPECUT_PORTABLE = 3
+} shapecut_objective;
+
+typedef struct shapecut_options {
+    size_t size;
+    /* "cuda" for the calling thread's current GPU context (that of GPU 0 if it has none), "cuda:1" for a
+     * given GPU, "hip" and "hip:1" likewise, "cpu" or "cpu64" for the emulator with warps of 32 or 64. NULL,
+     * "gpu" and "gpu:1" take a GPU of either vendor, and never the emulator. */
+    const char *device;
+    /* Nonzero leaves out the pack that is built into the library. */
+    int64_t no_builtin_pack;
+    int64_t objective; /* a shapecut_objective */
+} shapecut_options;
+
+/* `options` may be NULL. */
+SHAPECUT_API shapecut_status shapecut_open(const shapecut_options *options, shapecut_context **context);
+
+/* Unloads the kernels, and does not wait for them. First destroy the context's plans, let their launches end,
+ * and finish with any graph that captured them. NULL is allowed. */
+SHAPECUT_API void shapecut_close(shapecut_context *context);
+
+/* The device's name, such as "NVIDIA H100 80GB HBM3". */
+SHAPECUT_API const char *shapecut_device_name(const shapecut_context *context);
+
+/* Adds a pack for the plans made from now on; among equal kernels, the later pack wins. The bytes are copied.
+ * A pack is executable code: trust it as you would a library. */
+SHAPECUT_API shapecut_status shapecut_add_pack(shapecut_context *context, const void *data, size_t bytes);
+SHAPECUT_API shapecut_status shapecut_add_pack_file(shapecut_context *context, const char *path);
+
+/* ---- Plans ---- */
+
+/* The loaded kernels for one problem at every batch size. Immutable. */
+typedef struct shapecut_plan shapecut_plan;
+
+typedef enum shapecut_launch {
+    /* Safe after any kernel. */
+    SHAPECUT_PLAIN = 0,
+    /* Reads the weights and their scales while earlier kernels on the stream may still be running. The caller
+     * promises that nothing in flight writes them. All other operands are ordered as usual. */
+    SHAPECUT_CHAINED = 1
+} shapecut_launch;
+
+/* Plans a problem spelt as on the command line: "linear n=4096 k=4096 dtype=bf16". `batch` is ignored. */
+SHAPECUT_API shapecut_status shapecut_plan_text(shapecut_context *context, const char *problem,
+                                                shapecut_plan **plan);
+
+/* Its kernels stay loaded until the context closes, so captured graphs keep working. NULL is allowed. */
+SHAPECUT_API void shapecut_plan_destroy(shapecut_plan *plan);
+
+/* ---- Selection. Changes hold for the plans made after them. ---- */
+
+/* The wishes of one planning call. */
+typedef struct shapecut_selection {
+    size_t size;
+    int64_t objective; /* a shapecut_objective */
+    /* Nonzero makes a plan fail without a kernel that was tuned on this device, and a launch if none of those
+     * takes it. */
+    int64_t require_tuned;
+    /* NULL, or an override: a family ("mma"), with any or all of its parameters ("mma rows=16 warps=4"). */
+    const char *kernel;
+} shapecut_selection;
+
+/* `selection` may be NULL. */
+SHAPECUT_API shapecut_status shapecut_plan_text_with(shapecut_context *context, const char *problem,
+                                                     const shapecut_selection *selection,
+                                                     shapecut_plan **plan);
+
+/* Overrides read "linear: dot; linear n=4096 k=4096 batch=8: mma rows=16". Strongest first, they come from
+ * the environment's SHAPECUT_OVERRIDE, from the calling thread's pushes (the latest first, and for every
+ * context), from shapecut_selection.kernel and from the context's file. A forced kernel that cannot serve is
+ * an error. */
+SHAPECUT_API shapecut_status shapecut_push_overrides(const char *overrides);
+SHAPECUT_API shapecut_status shapecut_pop_overrides(void);
+
+/* Replaces the context's file, which starts as the one that SHAPECUT_OVERRIDE_FILE names, if any. */
+SHAPECUT_API shapecut_status shapecut_load_overrides(shapecut_context *context, const char *path);
+
+/* A kernel that could serve a problem. It and its strings live until the oracle returns. */
+typedef struct shapecut_candidate {
+    size_t size;
+    const char *variant; /* "mma depth=4 rows=16 warps=8" */
+    const char *tier;    /* "tuned", "general" and so on */
+    const char *tags;    /* "deterministic portable" */
+    const char *device;  /* that it was tuned on, or "" */
+    int64_t batch;       /* that it was made for; 0 for a general kernel */
+    double microseconds; /* on that device; 0 if unknown */
+} shapecut_candidate;
+
+/* Scores a candidate. Launches try higher scores first, and equal ones in the library's order. It runs on the
+ * thread that plans, with no lock held. */
+typedef int (*shapecut_oracle)(void *state, const char *problem, const shapecut_candidate *candidate);
+
+/* NULL removes the oracle. */
+SHAPECUT_API shapecut_status shapecut_set_oracle(shapecut_context *context, shapecut_oracle oracle,
+                                                 void *state);
+
+/* Forgets the context's added packs, override file and oracle, and the calling thread's pushed overrides.
+ * Plans and graphs that exist keep working. */
+SHAPECUT_API shapecut_status shapecut_reset_selection(shapecut_context *context);
+
+/* Says which kernel a plan would launch for dense, aligned operands at the problem's batch, and why each
+ * other kernel lost. That none serves is an answer, not a failure. Release the text with free(). */
+SHAPECUT_API shapecut_status shapecut_explain(shapecut_context *context, const char *problem,
+                                              const shapecut_selection *selection, char **text);
+
+/* Writes what SHAPECUT_RECORD has gathered so far. Planning, closing a context and exiting do so too. */
+SHAPECUT_API shapecut_status shapecut_flush_record(void);
+
+/* ---- linear: y = x W^T + bias, summed in f32 and rounded once ---- */
+
+typedef struct shapecut_linear_problem {
+    size_t size;
+    int64_t n;           /* outputs of a row: the rows of W */
+    int64_t k;           /* inputs of a row */
+    const char *dtype;   /* of x and the bias: "bf16", "f16" or "f32" */
+    const char *weights; /* the format of W; NULL for dtype */
+    const char *out;     /* the type of y: NULL for dtype, or "f32" */
+    int64_t bias;        /* nonzero if the launches pass a bias */
+    int64_t launch;      /* a shapecut_launch */
+    const char *scales;  /* for fp8 weights: "tensor", "row" or "block" */
+    const char *layout;  /* NULL, or "repacked" for weights that shapecut_repack wrote */
+    const char *norm; /* NULL; "rms" for x / sqrt(mean(x^2) + epsilon) * weight; "rms1p" for * (1 + weight) */
+    const char *glu;  /* NULL, or "gelu", "gelu_tanh" or "silu" for y = act(x W^T) * (x W_up^T) */
+    int64_t residual; /* nonzero if the launches pass a residual */
+    const shapecut_selection *selection; /* may be NULL */
+} shapecut_linear_problem;
+
+/* Strides count elements from one row to the next, and 0 means dense. Rows themselves are contiguous. */
+typedef struct shapecut_linear_args {
+    size_t size;
+    int64_t batch;
+    const void *x;    /* [batch][k] */
+    const void *w;    /* [n][k] */
+    const void *bias; /* [n] */
+    void *y;          /* [batch][n]; must not overlap an input */
+    int64_t x_stride;
+    int64_t w_stride; /* a whole number of the format's blocks */
+    int64_t y_stride;
+    size_t w_bytes;          /* if not 0, the size of the buffer at w, which is then checked */
+    const float *scales;     /* [1], [n] or [ceil(n / 128)][ceil(k / 128)], as planned */
+    const void *norm_weight; /* [k], in dtype */
+    double epsilon;
+    /* With glu, w, bias and scales are the gate's, and these the same for the other product. If w_up is NULL
+     * the two are stacked: w, bias and scales are those of one matrix of 2n rows, the gate's first. */
+    const void *w_up, *bias_up;
+    const float *scales_up;
+    const void *residual; /* [batch][n], in y's type; added last, before the rounding. It may be y itself. */
+    int64_t residual_stride;
+} shapecut_linear_args;
+
+SHAPECUT_API shapecut_status shapecut_plan_linear(shapecut_context *context,
+                                                  const shapecut_linear_problem *problem,
+                                                  shapecut_plan **plan);
+
+/* `stream` is a cudaStream_t or a hipStream_t. NULL is the legacy default stream, however the caller was
+ * compiled. The emulator ignores it, and has finished on return. */
+SHAPECUT_API shapecut_status shapecut_linear(const shapecut_plan *plan, const shapecut_linear_args *args,
+                                             void *stream);
+
+/* The kernel that shapecut_linear would launch for these arguments, such as "mma depth=4 row_groups=2
+ * warps=8 (tuned)". The text lives as long as the context. */
+SHAPECUT_API shapecut_status shapecut_linear_kernel(const shapecut_plan *plan,
+                                                    const shapecut_linear_args *args, const char **kernel);
+
+/* ---- glu: y = value * act(gate), in f32 and rounded once ---- */
+
+typedef struct shapecut_glu_problem {
+    size_t size;
+    int64_t n;         /* outputs of a row */
+    const char *dtype; /* "bf16", "f16" or "f32" */
+    const char *act;   /* "gelu" (the exact one), "gelu_tanh" or "silu" */
+    int64_t launch;    /* a shapecut_launch; with no weights, SHAPECUT_CHAINED needs no promise */
+} shapecut_glu_problem;
+
+/* Each operand is [batch][n], with strides as for linear. For the halves of one row, point into it and give a
+ * stride of 2n. An output may be the very same rows as an input, but must not overlap one otherwise. */
+typedef struct shapecut_glu_args {
+    size_t size;
+    int64_t batch;
+    const void *value, *gate;
+    void *y;
+    int64_t value_stride, gate_stride, y_stride;
+} shapecut_glu_args;
+
+typedef struct shapecut_glu_backward_args {
+    size_t size;
+    int64_t batch;
+    const void *value, *gate, *y_grad;
+    void *value_grad, *gate_grad;
+    int64_t value_stride, gate_stride, y_grad_stride, value_grad_stride, gate_grad_stride;
+} shapecut_glu_backward_args;
+
+SHAPECUT_API shapecut_status shapecut_plan_glu(shapecut_context *context, const shapecut_glu_problem *problem,
+                                               shapecut_plan **plan);
+SHAPECUT_API shapecut_status shapecut_glu(const shapecut_plan *plan, const shapecut_glu_args *args,
+                                          void *stream);
+
+SHAPECUT_API shapecut_status shapecut_plan_glu_backward(shapecut_context *context,
+                                                        const shapecut_glu_problem *problem,
+                                                        shapecut_plan **plan);
+SHAPECUT_API shapecut_status shapecut_glu_backward(const shapecut_plan *plan,
+                                                   const shapecut_glu_backward_args *args, void *stream);
+
+/* ---- convert: between any two of f32, f16, bf16 and the GGUF formats ---- */
+
+typedef struct shapecut_convert_problem {
+    size_t size;
+    int64_t n;         /* values in a row: a whole number of each format's blocks */
+    const char *dtype; /* of x */
+    const char *out;   /* of y */
+} shapecut_convert_problem;
+
+/* Strides are as for linear. y must not overlap x, unless they are the very same rows in the same format. */
+typedef struct shapecut_convert_args {
+    size_t size;
+    int64_t batch; /* rows */
+    const void *x;
+    void *y;
+    int64_t x_stride, y_stride;
+    size_t x_bytes, y_bytes; /* if not 0, the sizes of the buffers, which are then checked */
+} shapecut_convert_args;
+
+SHAPECUT_API shapecut_status shapecut_plan_convert(shapecut_context *context,
+                                                   const shapecut_convert_problem *problem,
+                                                   shapecut_plan **plan);
+SHAPECUT_API shapecut_status shapecut_convert(const shapecut_plan *plan, const shapecut_convert_args *args,
+                                              void *stream);
+
+/* The bytes that `count` values of a format take. Fails unless they are a whole number of its blocks. */
+SHAPECUT_API shapecut_status shapecut_format_bytes(shapecut_context *context, const char *format,
+                                                   int64_t count, size_t *bytes);
+
+/* ---- repack: the same bytes of GGUF weights, in an order that linear reads faster ---- */
+
+typedef struct shapecut_repack_problem {
+    size_t size;
+    int64_t n; /* a multiple of 16 */
+    int64_t k; /* a multiple of 256 */
+    const char *weights;
+} shapecut_repack_problem;
+
+/* Two dense matrices of the same size, which must not overlap. linear needs repacked weights at a multiple of
+ * 16 bytes. */
+typedef struct shapecut_repack_args {
+    size_t size;
+    const void *from;
+    void *to;
+    size_t from_bytes, to_bytes; /* if not 0, the sizes of the buffers, which are then checked */
+} shapecut_repack_args;
+
+SHAPECUT_API shapecut_status shapecut_plan_repack(shapecut_context *context,
+                                                  const shapecut_repack_problem *problem,
+                                                  shapecut_plan **plan);
+
+/* From the native layout to the repacked one, and back. One plan serves both. */
+SHAPECUT_API shapecut_status shapecut_repack(const shapecut_plan *plan, const shapecut_repack_args *args,
+                                             void *stream);
+SHAPECUT_API shapecut_status shapecut_restore(const shapecut_plan *plan, const shapecut_repack_args *args,
+                                              void *stream);
+
+/* ---- Tensors ---- */
+
+/* The room in a shapecut_tensor. This version serves tensors of up to 4 dimensions. */
+#define SHAPECUT_MAX_DIMS 8
+
+/* A view of device memory that it does not own. Dimensions are in NumPy's order, and strides count elements
+ * and are never negative. A quantised format's blocks lie along the last dimension, whose stride is then 1.
+ */
+typedef struct shapecut_tensor {
+    size_t size;
+    void *data;
+    const char *type; /* "i32", "f32", "f16", "bf16" or a quantised format */
+    int64_t dims;
+    int64_t shape[SHAPECUT_MAX_DIMS], strides[SHAPECUT_MAX_DIMS];
+} shapecut_tensor;
+
+/* Both fill in a dense tensor, whose `size` the caller has set. It keeps the pointer `type`. */
+SHAPECUT_API shapecut_status shapecut_tensor_wrap(shapecut_tensor *tensor, void *data, const char *type,
+                                                  int64_t dims, const int64_t *shape);
+SHAPECUT_API shapecut_status shapecut_tensor_allocate(shapecut_context *context, shapecut_tensor *tensor,
+                                                      const char *type, int64_t dims, const int64_t *shape);
+
+/* Only for what shapecut_tensor_allocate gave. It clears `data`. */
+SHAPECUT_API void shapecut_tensor_free(shapecut_context *context, shapecut_tensor *tensor);
+
+/* Between a dense tensor and `bytes` of the host's memory. Both wait for the stream, and so refuse one that
+ * is being captured. */
+SHAPECUT_API shapecut_status shapecut_tensor_upload(shapecut_context *context, const shapecut_tensor *to,
+                                                    const void *from, size_t bytes, void *stream);
+SHAPECUT_API shapecut_status shapecut_tensor_download(shapecut_context *context, const shapecut_tensor *from,
+                                                      void *to, size_t bytes, void *stream);
+
+/* Both plan and launch in one call. The shapes must be equal, and integers do not mix with other types. `to`
+ * may be the very same view as an input, but must not overlap one otherwise. */
+SHAPECUT_API shapecut_status shapecut_copy(shapecut_context *context, const shapecut_tensor *from,
+                                           const shapecut_tensor *to, void *stream);
+/* to = a + b, in f32 unless they are integers. `to` has the type of `a`. */
+SHAPECUT_API shapecut_status shapecut_add(shapecut_context *context, const shapecut_tensor *a,
+                                          const shapecut_tensor *b, const shapecut_tensor *to, void *stream);
+
+/* ---- Graphs ---- */
+
+/* A sequence of ops over tensors, recorded once and then run with one call. It sees which memory each op
+ * writes, and so chains its launches wherever that is safe. One thread records; a finished graph is
+ * immutable. */
+typedef struct shapecut_graph shapecut_graph;
+
+/* The operands of linear, as tensors; NULL leaves one out. x is [k] or [batch][k], and y likewise. */
+typedef struct shapecut_linear_node {
+    size_t size;
+    const shapecut_tensor *x, *w, *y;
+    const shapecut_tensor *bias, *scales, *norm_weight, *residual;
+    const shapecut_tensor *w_up, *bias_up, *scales_up;
+    const char *scaling, *layout, *norm,
+        *glu; /* as scales, layout, norm and glu in shapecut_linear_problem */
+    double epsilon;
+} shapecut_linear_node;
+
+SHAPECUT_API shapecut_status shapecut_graph_create(shapecut_context *context, shapecut_graph **graph);
+
+/* Destroy a graph before its context, once its launches have ended. NULL is allowed. */
+SHAPECUT_API void shapecut_graph_destroy(shapecut_graph *graph);
+
+/* Each checks and plans an op, and appends it. The descriptors are copied, and the memory must stay. */
+SHAPECUT_API shapecut_status shapecut_graph_linear(shapecut_graph *graph, const shapecut_linear_node *node);
+SHAPECUT_API shapecut_status shapecut_graph_glu(shapecut_graph *graph, const char *act,
+                                                const shapecut_tensor *value, const shapecut_tensor *gate,
+                                                const shapecut_tensor *y);
+SHAPECUT_API shapecut_status shapecut_graph_copy(shapecut_graph *graph, const shapecut_tensor *from,
+                                                 const shapecut_tensor *to);
+SHAPECUT_API shapecut_status shapecut_graph_add(shapecut_graph *graph, const shapecut_tensor *a,
+                                                const shapecut_tensor *b, const shapecut_tensor *to);
+
+/* Ends the recording, and makes the driver's graph. */
+SHAPECUT_API shapecut_status shapecut_graph_finish(shapecut_graph *graph);
+
+/* On a stream that is being captured, the ops join that capture. */
+SHAPECUT_API shapecut_status shapecut_graph_launch(const shapecut_graph *graph, void *stream);
+
+/* A line for each op: its problem, which shows the launch mode. The text lives until the graph changes. */
+SHAPECUT_API const char *shapecut_graph_describe(const shapecut_graph *graph);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
