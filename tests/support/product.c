@@ -1,10 +1,7 @@
 #include "product.h"
 
-#include "buffer.h"
-
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 static bool has_two_matrices(const test_shape *shape) {
     return shape->glu && !shape->stacked;
@@ -49,8 +46,7 @@ static void describe(test_product *product) {
     };
 }
 
-/* How many of W's rows, or of its columns, share a scale. */
-static int64_t sharing_a_scale(const test_shape *shape, bool rows) {
+int64_t test_sharing_a_scale(const test_shape *shape, bool rows) {
     if (strcmp(shape->scales, "block") == 0)
         return 128;
     return rows && strcmp(shape->scales, "row") == 0 ? 1 : INT32_MAX;
@@ -66,7 +62,7 @@ static test_matrix random_matrix(const test_device *device, const char *type, in
 
 static test_matrix random_scales(const test_device *device, const test_shape *shape, int64_t height) {
     enum { TYPICAL_FP8 = 100 };
-    const int64_t rows = sharing_a_scale(shape, true), columns = sharing_a_scale(shape, false);
+    const int64_t rows = test_sharing_a_scale(shape, true), columns = test_sharing_a_scale(shape, false);
     return random_matrix(device, "f32", rows == INT32_MAX ? 1 : (height + rows - 1) / rows,
                          columns == INT32_MAX ? 1 : (shape->k + columns - 1) / columns, (test_layout){0},
                          1 / sqrt((double)shape->k + 1) / TYPICAL_FP8);
@@ -199,131 +195,6 @@ void test_product_run(test_product *product) {
     }
     ASSERT_OK(shapecut_linear(product->plan, &product->args, NULL));
     test_matrix_download(y);
-}
-
-/* ---- The reference ---- */
-
-/* The caller frees it. */
-static double *decoded(const test_matrix *matrix) {
-    double *values = sc_allocate((size_t)(matrix->rows * matrix->length) + 1, sizeof *values);
-    for (int64_t row = 0; row < matrix->rows; row++)
-        test_matrix_decode_row(matrix, row, values + row * matrix->length);
-    return values;
-}
-
-static double *normalised_x(const test_product *product) {
-    const int64_t k = product->shape.k;
-    double *x = decoded(&product->x), *gains = decoded(&product->gains);
-    for (double *row = x; product->shape.norm && row < x + product->x.rows * k; row += k) {
-        double squares = 0;
-        for (int64_t i = 0; i < k; i++)
-            squares += row[i] * row[i];
-        const double offset = strcmp(product->shape.norm, "rms1p") == 0;
-        for (int64_t i = 0; i < k; i++)
-            row[i] *= (gains[i] + offset) / sqrt(squares / (double)k + TEST_EPSILON);
-    }
-    free(gains);
-    return x;
-}
-
-/* The weights and then the bias of one output, or with `up` those of the product that its gate multiplies. */
-static void decode_layer(const test_product *product, int64_t output, bool up, double *values) {
-    const test_shape *shape = &product->shape;
-    const bool second = up && !shape->stacked;
-    const int64_t row = up && shape->stacked ? shape->n + output : output;
-    test_matrix_decode_row(second ? &product->w_up : &product->w, row, values);
-    values[shape->k] =
-        shape->has_bias ? test_matrix_at(second ? &product->bias_up : &product->bias, 0, row) : 0;
-    if (!shape->scales)
-        return;
-    const float *scales = (const void *)test_matrix_row(second ? &product->scales_up : &product->scales,
-                                                        row / sharing_a_scale(shape, true));
-    const int64_t columns = sharing_a_scale(shape, false);
-    for (int64_t i = 0; i < shape->k; i++)
-        values[i] *= scales[i / columns];
-}
-
-typedef struct {
-    double value, error; /* the latter is what a kernel's arithmetic in f32 may add */
-} bounded;
-
-static bounded sum_of_products(const double *x, const double *layer, int64_t k, double precision) {
-    double sum = layer[k], magnitude = fabs(sum);
-    for (int64_t i = 0; i < k; i++) {
-        sum += x[i] * layer[i];
-        magnitude += fabs(x[i] * layer[i]);
-    }
-    return (bounded){sum, precision * magnitude};
-}
-
-/* As a share of the terms' magnitude. In f16, the sums may be of codes raised by 1024. With a norm, x reaches
- * the tensor cores as two parts, which in bf16 hold 16 bits. */
-static double precision_of_sums(const test_product *product) {
-    const bool raised = product->w.type->block_elements > 1 && strcmp(product->shape.dtype, "f16") == 0;
-    return (raised ? 0x1p-14 : 0x1p-18) + (product->shape.norm ? 0x1p-16 : 0);
-}
-
-static bounded gated(const char *act, bounded gate, bounded up) {
-    const double steepest = 1.13, active = test_activation(act, gate.value);
-    const double of_active = steepest * gate.error + 0x1p-18 * fabs(gate.value);
-    return (bounded){active * up.value, of_active * (fabs(up.value) + up.error) + fabs(active) * up.error};
-}
-
-typedef struct {
-    double *x, *layers[2];
-    double precision;
-} reference;
-
-static bounded exact_output(const test_product *product, const reference *of, int64_t row, int64_t output) {
-    const test_shape *shape = &product->shape;
-    const double *x = of->x + row * shape->k;
-    bounded exact = sum_of_products(x, of->layers[0], shape->k, of->precision);
-    if (shape->glu)
-        exact = gated(shape->glu, exact, sum_of_products(x, of->layers[1], shape->k, of->precision));
-    const double residual = shape->has_residual ? test_matrix_at(&product->residual, row, output) : 0;
-    return (bounded){exact.value + residual,
-                     shape->sum_error ? shape->sum_error : exact.error + 0x1p-22 * fabs(residual) + 0x1p-25};
-}
-
-/* An output may be off by its bound, and by half a unit in the last place for the one rounding. */
-static const char *compare(const test_product *product, const reference *of) {
-    const test_shape *shape = &product->shape;
-    double errors = 0, squares = 0;
-    for (int64_t i = 0; i < shape->n; i++) {
-        for (int up = 0; up <= (shape->glu != NULL); up++)
-            decode_layer(product, i, up, of->layers[up]);
-        for (int64_t b = 0; b < shape->batch; b++) {
-            const bounded exact = exact_output(product, of, b, i);
-            const double got = test_matrix_at(&product->y, b, i), error = fabs(got - exact.value);
-            if (!(error <= ldexp(fabs(exact.value), -product->y.type->fraction_bits - 1) + exact.error))
-                return test_text("y[%" PRId64 "][%" PRId64 "] is %.9g, not %.9g", b, i, got, exact.value);
-            errors += error * error;
-            squares += exact.value * exact.value;
-        }
-    }
-    const double tolerance = shape->tolerance ? shape->tolerance : product->y.type->tolerance;
-    const bool averages = !shape->glu && !shape->by_element && shape->n * shape->batch >= 256;
-    if (averages && !(errors <= tolerance * tolerance * squares))
-        return test_text("the relative L2 error is %.3g, over %.3g", sqrt(errors / squares), tolerance);
-    return NULL;
-}
-
-const char *test_product_fault(const test_product *product) {
-    const size_t length = (size_t)product->shape.k + 1;
-    double *layers = sc_allocate(2 * length, sizeof *layers);
-    const reference of = {normalised_x(product), {layers, layers + length}, precision_of_sums(product)};
-    const char *fault = compare(product, &of);
-    free(of.x);
-    free(layers);
-    return fault
-               ? test_text("%s, by %s: %s", test_product_spell(product), test_product_kernel(product), fault)
-               : NULL;
-}
-
-void test_product_verify(const test_product *product) {
-    const char *fault = test_product_fault(product);
-    if (fault)
-        cr_assert_fail("%s", fault);
 }
 
 const char *test_product_check(test_device *device, test_shape shape) {

@@ -35,6 +35,7 @@ typedef struct {
     shapecut_linear_problem problem;
     shapecut_linear_args args;
     shapecut_plan *plan;
+    const char *made_by; /* the kernel that gave y, if it is not the plan's */
 } test_product;
 
 /* With random operands whose product is of the order of 1, and no plan yet. */
@@ -43,6 +44,9 @@ void test_product_free(test_product *product);
 
 /* After a change to the weights. It does nothing to a product in the native layout. */
 void test_product_repack(test_product *product);
+
+/* How many of W's rows, or of its columns, share a scale; INT32_MAX for all. */
+int64_t test_sharing_a_scale(const test_shape *shape, bool rows);
 
 /* As the tool spells it. */
 const char *test_shape_spell(test_shape shape);
