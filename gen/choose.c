@@ -5,8 +5,8 @@
 #include <string.h>
 
 /* A problem's near twins differ from it in these ways, which hardly change the best parameters. As bits of a
- * number they also rank the twins: the launch mode matters most, so it is given up last. */
-enum { OTHER_BIAS = 1, OTHER_OUT = 2, OTHER_DTYPE = 4, OTHER_LAUNCH = 8, TWIN_COUNT = 16 };
+ * number they also rank the twins: the batch matters most, so it is given up last. */
+enum { OTHER_BIAS = 1, OTHER_OUT = 2, OTHER_DTYPE = 4, OTHER_LAUNCH = 8, ROUND_BATCH = 16, TWIN_COUNT = 32 };
 
 static void set_word(char word[SC_WORD_BYTES], const char *value) {
     memmove(word, value, strlen(value) + 1);
@@ -24,8 +24,20 @@ static bool swap_16_bit_types(sc_problem *problem) {
     return true;
 }
 
+/* To the next power of two. What suits that batch suits a smaller one better than an unmeasured default. */
+static bool round_batch(sc_problem *problem) {
+    const int64_t batch = problem->batch;
+    if (batch < 3 || batch > INT32_MAX)
+        return false;
+    for (problem->batch = 4; problem->batch < batch;)
+        problem->batch *= 2;
+    return problem->batch != batch;
+}
+
 /* False if the problem has no such twin. */
 static bool make_twin(sc_problem *problem, unsigned changes) {
+    if (changes & ROUND_BATCH && !round_batch(problem))
+        return false;
     if (changes & OTHER_BIAS)
         problem->bias = !problem->bias;
     if (changes & OTHER_OUT)

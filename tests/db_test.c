@@ -87,6 +87,26 @@ Test(db, the_later_row_stays_and_a_new_one_is_later_whatever_the_clock_says) {
     cr_assert_eq(test_row(test_rows("t.db", SC_WINNERS), "mma depth=2")->measured, 9001);
 }
 
+static const char *chosen_at(int batch) {
+    return TOOL_OK("gen", test_text("linear n=16 k=4096 batch=%d dtype=bf16", batch), "--arch", "sm_90",
+                   "--db", "a", "--list")
+        .out;
+}
+
+/* The variant also leaves out batch_blocks, as it may any parameter that has a value for when it is absent.
+ */
+Test(db, an_untuned_batch_borrows_from_the_next_power_of_two) {
+    sc_record record = make_record(0, "A", 0, 1, 1);
+    SC_SET_TEXT(record.problem, "linear n=16 k=4096 batch=8 dtype=bf16");
+    SC_SET_TEXT(record.variant, "mma depth=3 early=0 fill=0 prefetch_rest=0 rows=7 warps=5");
+    sc_database *database = begin("a");
+    ASSERT_OK(sc_database_put(database, SC_WINNERS, &record));
+    finish(database);
+    for (int batch = 4; batch <= 9; batch++)
+        cr_expect_eq(test_count(chosen_at(batch), "rows=7 warps=5"), batch > 4 && batch <= 8, "batch %d",
+                     batch);
+}
+
 Test(db, an_export_comes_back_the_same) {
     fill_at_random("a", 1);
     const char *text = TOOL_OK("db", "export", "a").out, *before = dump("a");
@@ -282,7 +302,7 @@ static shapecut_status fill_large(sc_database *database, size_t problems) {
     return SHAPECUT_OK;
 }
 
-/* A build asks about each problem and each of its 15 near twins. TEST_DB_ROWS tries another size. */
+/* A build asks about each problem and each of its near twins. TEST_DB_ROWS tries another size. */
 Test(db, with_100000_trials_every_rule_is_found_within_a_second) {
     const char *asked = getenv("TEST_DB_ROWS");
     const size_t rows = asked ? strtoul(asked, NULL, 10) : 100000;
