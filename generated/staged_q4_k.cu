@@ -41,6 +41,8 @@ DEVICE void barrier() { __syncthreads(); }
 
 DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 
+DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
+
 DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
 // Each hex digit of `selector` picks one of the eight bytes of `low` and `high`.
@@ -104,6 +106,11 @@ DEVICE int sum_row(int i) { return i / 2; }
 // Sum i belongs to this row of x.
 DEVICE int sum_column(int i) { return 2 * lane_part() + i % 2; }
 
+// Whether addresses are worked out before the wait. Otherwise that would only delay the first loads.
+constexpr bool PREPARES = false;
+
+template <typename T> DEVICE T *prepared(T *address) { return address; }
+
 // The operands and sizes of a launch. Strides count bytes.
 struct Call {
     const u8 *x;
@@ -114,14 +121,23 @@ struct Call {
     i64 y_stride;
     static constexpr int k = 4096;
     int batch;
+    static constexpr int out_f32 = 0;
 };
 
 // Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
 DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
 
-DEVICE void store_output(const Call &call, int row, int column, float sum) {
-    u8 *outputs = call.y + column * call.y_stride;
-    ((u16 *)outputs)[row] = float_to_bf16(sum);
+DEVICE u8 *output_address(const Call &call, int row, int column) {
+    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
+}
+
+template <typename T> DEVICE void put(u8 *address, T value) { *(T *)address = value; }
+
+DEVICE void write_output(const Call &call, u8 *address, float value) {
+    if (call.out_f32)
+        put(address, as_bits(value));
+    else
+        put<u16>(address, float_to_bf16(value));
 }
 
 // A block as its file stores it, `start` bytes past an address that is a multiple of 16.
@@ -329,19 +345,36 @@ DEVICE void write_partials(const Sums &sums, int share, int first) {
             }
 }
 
+DEVICE float total(int column, int row) {
+    float sums[4] = {}; // so that few additions wait for each other
+    UNROLL for (int i = 0; i < 4; i++) {
+        const float share = *partial(i, column, row);
+        sums[i % 4] = i < 4 ? share : sums[i % 4] + share;
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+// One of a thread's outputs.
+struct Output {
+    bool wanted;
+    int row, column; // within the block, and the row of y
+    u8 *address;
+};
+
+// Every thread calls this before the wait.
+DEVICE Output place_output(const Call &call, int first_row, int turn = 0) {
+    const u32 index = turn * 256 + thread_index();
+    const int row = index % 32, column = index / 32;
+    return {column < call.batch, row, column, prepared(output_address(call, first_row + row, column))};
+}
+
 // Every thread calls this once it has written its partial sums.
-DEVICE void store_outputs(const Call &call, int first_row) {
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first) {
     barrier();
-    const int first = thread_index();
     UNROLL for (int turn = 0; turn < 1; turn++) {
-        const u32 output = first + turn * 256;
-        const int row = output % 32, column = output / 32;
-        if (column >= call.batch)
-            continue;
-        float sum = 0;
-        UNROLL for (int share = 0; share < 4; share++)
-            sum += *partial(share, column, row);
-        store_output(call, first_row + row, column, sum);
+        const Output output = turn == 0 && PREPARES ? first : place_output(call, first_row, turn);
+        if (output.wanted)
+            write_output(call, output.address, total(output.column, output.row));
     }
 }
 
@@ -431,6 +464,7 @@ DEVICE void run(const Call &call) {
     constexpr int AHEAD = 3;
     NO_UNROLL for (int s = 0; s < least(AHEAD, count); s++)
         fetch_weights(call, first_row, first + s, s);
+    Output output = place_output(call, first_row);
     wait_for_previous();
     release_next();
     NO_UNROLL for (int s = 0; s < STAGES; s++) {
@@ -456,7 +490,7 @@ DEVICE void run(const Call &call) {
 
     const int warp = thread_index() / WARP;
     write_partials(sums, warp % K_WARPS, warp / K_WARPS * 16 * TILES);
-    store_outputs(call, first_row);
+    store_outputs(call, first_row, output);
 }
 
 extern "C" KERNEL(256, 3)

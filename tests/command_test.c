@@ -111,7 +111,8 @@ static void build_every_family(const char *arch) {
     sc_strings files = {0};
     ASSERT_OK(sc_folder_list(test_path("share/shapecut/templates/families"), &files));
     for (size_t i = 0; i < files.count; i++)
-        if (strstr(files.items[i], ".lua"))
+        if (strstr(files.items[i], ".lua") &&
+            (strcmp(arch, "sm_90") == 0 || strcmp(files.items[i], "wgmma.lua") != 0))
             ASSERT_CONTAINS(variants,
                             test_text("\n%.*s ", (int)strcspn(files.items[i], "."), files.items[i]));
     sc_strings_free(&files);

@@ -68,11 +68,11 @@ DEVICE_TEST(fused, odd_sizes_and_misaligned_operands) {
     }
 }
 
-/* x times its gain is beyond f16 in the first, and subnormal in the second; the normalised x is neither. */
+/* x times its gain is beyond f16 in the first, and subnormal in the others; the normalised x is neither. */
 DEVICE_TEST(fused, a_norm_in_f16_has_the_range_that_it_needs) {
     static const struct {
         double x, gain;
-    } sizes[] = {{20000, 30}, {0.001, 0.05}};
+    } sizes[] = {{20000, 30}, {0.001, 0.05}, {0.0001, 0.03}};
     for (int64_t batch = 4; batch <= 24; batch += 20)
         for (size_t i = 0; i < SC_COUNT(sizes); i++) {
             test_product product =
@@ -81,6 +81,8 @@ DEVICE_TEST(fused, a_norm_in_f16_has_the_range_that_it_needs) {
             test_matrix_randomise(&product.gains, sizes[i].gain);
             test_matrix_randomise(&product.w, 1 / sqrt(256) / sizes[i].gain);
             test_product_run(&product);
+            test_product_verify(&product);
+            product.shape.by_element = false;
             test_product_verify(&product);
             test_product_free(&product);
         }

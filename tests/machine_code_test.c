@@ -34,8 +34,9 @@ static const char *split_at_wait(char *code) {
 
 Test(cross_machine_code, a_full_ring_of_weights_is_loaded_before_the_wait_and_x_after_it) {
     static const char *const cases[][2] = {
-        {"linear n=4096 k=8192 batch=1 dtype=bf16 bias=1 launch=chained", "dot aligned=1 depth=4"},
-        {"linear n=4096 k=8192 batch=8 dtype=bf16 bias=1 launch=chained", "mma depth=4"},
+        {"linear n=4096 k=8192 batch=1 dtype=bf16 bias=1 launch=chained",
+         "dot aligned=1 batch_blocks=1 depth=4"},
+        {"linear n=4096 k=8192 batch=8 dtype=bf16 bias=1 launch=chained", "mma batch_blocks=1 depth=4"},
     };
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         char *before = disassemble(cases[i][0], cases[i][1]);
@@ -50,9 +51,21 @@ Test(cross_machine_code, a_full_ring_of_weights_is_loaded_before_the_wait_and_x_
 
 Test(cross_machine_code, staged_weights_are_on_their_way_before_the_wait) {
     char *before =
-        disassemble("linear n=4096 k=8192 batch=16 dtype=bf16 weights=q4_k launch=chained", "staged");
+        disassemble("linear n=4096 k=8192 batch=8 dtype=bf16 weights=q4_k launch=chained", "staged");
     const char *after = split_at_wait(before);
     cr_assert_gt(test_count(before, " LDGSTS"), 0);
     cr_assert_eq(test_count(before, " LDG.") + test_count(before, " LD."), 0);
     cr_assert_gt(test_count(after, " HMMA.16816"), 0);
+}
+
+/* ptxas waits after each warpgroup product if it cannot prove that their registers are left alone. */
+Test(cross_machine_code, warpgroup_products_overlap_and_their_weights_are_fetched_before_the_wait) {
+    char *code = disassemble(
+        "linear n=4096 k=8192 batch=32 dtype=bf16 weights=q4_k layout=repacked launch=chained", "wgmma");
+    cr_assert_eq(test_count(code, " HGMMA.64x32x16"), 16);
+    cr_assert_leq(test_count(code, "WARPGROUP.DEPBAR"), 8);
+    cr_assert_gt(test_count(code, " UTMALDG"), 0);
+    *strstr(code, "ACQBULK") = '\0';
+    cr_assert_gt(test_count(code, " UBLKCP"), 0, "weights come in bulk copies");
+    cr_assert_eq(test_count(code, " UTMALDG"), 0, "x comes in boxes");
 }

@@ -149,7 +149,8 @@ Test(shapes, the_shipped_lists_read) {
     static const struct {
         const char *name;
         size_t count;
-    } lists[] = {{"small-model", 35}, {"dense", 77}, {"quantised", 35}, {"llama-3.1-8b", 25}};
+    } lists[] = {
+        {"small-model", 35}, {"dense", 77}, {"quantised", 49}, {"llama-3.1-8b", 25}, {"qwen2.5-1.5b", 5}};
     for (size_t i = 0; i < SC_COUNT(lists); i++) {
         sc_shapes shapes = {0};
         ASSERT_OK(

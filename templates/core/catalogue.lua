@@ -48,7 +48,7 @@ end)
 ---@type fun(name: string): table
 catalogue.format = util.memoise(function(name)
     local format = load("formats", name, { "contract", "block_elements", "block_bytes", "values", "random" }, {
-        alignment = 1, codes = false, zero = 0, group = false, minimum = false, scaled = false,
+        alignment = 1, codes = false, zero = 0, group = false, minimum = false, middle = false, scale_type = "f32", scaled = false,
         lane_bytes = false, source = "",
     })
     format.blocked = format.block_elements > 1

@@ -9,7 +9,7 @@ local primitive_cache = {}
 local function primitives(target)
     if not primitive_cache[target.arch] then
         local text = ""
-        for _, name in ipairs({ "types", target.language, "portable" }) do
+        for _, name in ipairs({ "types", target.language, "portable", target.has.bulk_copy and "bulk" or nil }) do
             text = text .. render(("primitives/%s.cu.in"):format(name), { target = target }) .. "\n"
         end
         primitive_cache[target.arch] = library.split(text)
@@ -66,13 +66,20 @@ end
 
 local emit = {}
 
----Spells out the guards of a launch or a general kernel for the host.
+---Spells out the guards of a launch or a general kernel for the host, with one for each value.
 ---@param guards table[]
 ---@return table[]
 function emit.guards(guards)
-    local complete = {}
-    for i, guard in ipairs(guards) do
-        complete[i] = complete_guard(guard)
+    local complete, by_name = {}, {}
+    for _, brief in ipairs(guards) do
+        local guard = complete_guard(brief)
+        local joint = by_name[guard.name]
+        if joint then
+            joint.least, joint.most = math.max(joint.least, guard.least), math.min(joint.most, guard.most)
+            joint.multiple = joint.multiple * guard.multiple // math.max(1, util.gcd(joint.multiple, guard.multiple))
+        else
+            complete[#complete + 1], by_name[guard.name] = guard, guard
+        end
     end
     return complete
 end

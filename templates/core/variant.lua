@@ -39,6 +39,14 @@ function variant.serves(job, family)
     return family.serves(job)
 end
 
+-- A parameter with an `absent` value may be left out, as it is from tunings that are older than it.
+local function complete(family, parameters)
+    for name, range in pairs(family.parameters) do
+        parameters[name] = rawget(parameters, name) or range.absent
+    end
+    return parameters
+end
+
 local function check_parameters(ranges, family, parameters)
     for name, range in pairs(ranges) do
         local value = rawget(parameters, name)
@@ -71,6 +79,7 @@ local function check_limits(launch, target)
 end
 
 local function shape_up(job, family, parameters)
+    job = catalogue.op(family.op).job(job.problem, job.target, complete(family, parameters))
     local shape = util.strict(merge(parameters, family.derive(job, util.strict(parameters))))
     local valid, reason = family.check(job, shape)
     if not valid then
@@ -113,7 +122,7 @@ function variant.resolve(problem, target, text)
     end
     local op = catalogue.op(problem.op)
     local ranges = merge(family.parameters, problem.general and op.general_parameters or {})
-    local valid, reason = check_parameters(ranges, family, parameters)
+    local valid, reason = check_parameters(ranges, family, complete(family, parameters))
     if valid and not problem.general and not op.specialises(problem) then
         valid, reason = nil, "only general kernels serve this problem"
     end
@@ -178,7 +187,7 @@ end
 ---@param family table
 ---@return Variant?
 function variant.default(job, family)
-    local wish = family.default(job)
+    local wish = complete(family, family.default(job))
     local best = check_parameters(family.parameters, family, wish) and shape_up(job, family, wish)
     local least = math.maxinteger
     for _, other in ipairs(best and {} or variant.space(job, family)) do

@@ -14,7 +14,9 @@ local dot = {
     summary = "CUDA cores; a block owns a few rows, and its threads split k",
     tags = { "deterministic", "portable" },
     -- With aligned=0 it loads one element at a time, and takes any address, stride and k.
-    parameters = { rows = { 1, 16 }, warps = { 1, 32 }, depth = { 1, 16 }, aligned = { 0, 1 }, early = { 0, 1 } },
+    parameters = {
+        rows = { 1, 16 }, warps = { 1, 32 }, depth = { 1, 16 }, aligned = { 0, 1 }, early = { 0, 1 }, batch_blocks = { 1, 8, absent = 1 },
+    },
 }
 
 ---@param job table
@@ -31,12 +33,20 @@ function dot.priority(job)
 end
 
 ---@param job table
----@return table<string, integer[]>
+---@return table<string, integer[]>[]
 function dot.space(job)
-    return {
+    local spaces = { {
         rows = { 1, 2, 4, 8 }, warps = { 1, 2, 4, 8 }, depth = { 2, 4, 8 }, early = overlap.choices(job),
         aligned = { reader.allows_wide_loads(job) and 1 or 0 },
-    }
+    } }
+    -- A brief launch does best with just enough threads to hold a row in one round or two.
+    for depth = 1, job.brief and 2 or 0 do
+        local warps = util.ceil_div(job.row_bytes, 16 * job.target.warp_width * depth)
+        table.insert(spaces, merge(spaces[1], {
+            rows = { 2, 4 }, warps = { warps }, depth = { depth }, batch_blocks = overlap.batch_splits(job),
+        }))
+    end
+    return spaces
 end
 
 ---@param job table
@@ -85,7 +95,7 @@ end
 ---@param shape table
 ---@return boolean
 function dot.promising(job, shape)
-    local outclassed = job.element_bytes == 2 and (job.batch > 2 or job.format.codes) and shape.aligned == 1
+    local outclassed = job.element_bytes == 2 and (job.batch > (job.brief and 4 or 2) or job.format.codes) and shape.aligned == 1
     local idle_threads = shape.warps > 1 and shape.threads // 4 * shape.reader.chunk >= 2 * job.k
     return not outclassed and not idle_threads and (shape.warps > 2 or shape.rounds.count <= 16)
         and (shape.rows == 1 or job.n >= shape.rows * job.target.sm_count // 2) and ring.is_needed(shape, 2)

@@ -16,6 +16,7 @@ local mma = {
     -- With prefetch_rest=1 it asks L2, before the wait, for the weights that the ring cannot hold.
     parameters = {
         rows = { 1, 64 }, warps = { 1, 32 }, depth = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 }, prefetch_rest = { 0, 1 },
+        batch_blocks = { 1, 8, absent = 1 },
     },
 }
 
@@ -36,8 +37,26 @@ function mma.priority(job)
     return job.batch <= 16 and not job.format.blocked and 20 or 5
 end
 
+-- For a brief launch, rings that hold all the weights. A grid of half the SMs leaves the others to the next kernel.
+local function covering_spaces(job)
+    local spaces, chunks = {}, job.k // reader.describe(job, {}).chunk
+    for _, batch_blocks in ipairs(overlap.batch_splits(job)) do
+        local function even_share(blocks)
+            return util.pad(math.max(4, util.ceil_div(job.n * batch_blocks, blocks)), 0, 4)
+        end
+        for _, warps in ipairs({ 8, 12, 16 }) do
+            table.insert(spaces, {
+                rows = { even_share(job.target.sm_count), even_share(job.target.sm_count * 3 // 4), even_share(job.target.sm_count // 2) },
+                warps = { warps }, depth = { util.ceil_div(chunks, warps) }, batch_blocks = { batch_blocks },
+                early = { 0 }, fill = { 0 }, prefetch_rest = { 0 },
+            })
+        end
+    end
+    return spaces
+end
+
 ---@param job table
----@return table<string, integer[]>
+---@return table<string, integer[]>[]
 function mma.space(job)
     local rows = { 8, 16, 32, 64 }
     -- Narrow layers cannot fill the SMs evenly with whole tiles, so a block may leave part of a tile idle.
@@ -45,12 +64,11 @@ function mma.space(job)
         local even_share = math.max(4, util.ceil_div(job.n, blocks_per_sm * job.target.sm_count))
         table.insert(rows, util.pad(even_share, 0, job.gates and 2 or 1))
     end
-    return {
+    return util.extend({ {
         rows = rows, warps = job.repacked and { 3, 4, 6, 8 } or { 4, 8, 16 }, depth = job.repacked and { 1, 2 } or { 2, 4, 8 },
         early = overlap.choices(job), fill = overlap.choices(job),
-        -- It only pays for a matrix so small that reading it takes no longer than the first load's latency.
-        prefetch_rest = job.target.has.bulk_copy and job.n * job.row_bytes <= 8 << 20 and { 0, 1 } or { 0 },
-    }
+        prefetch_rest = job.target.has.bulk_copy and job.brief and { 0, 1 } or { 0 },
+    } }, job.brief and not job.format.blocked and covering_spaces(job) or {})
 end
 
 ---@param job table
@@ -78,6 +96,7 @@ function mma.derive(job, shape)
         x_depth = x_depth // 2
     end
     return {
+        blocks = job.n and overlap.blocks(job, shape.rows, shape.fill) * shape.batch_blocks,
         threads = threads, reader = read, tiles = tiled, span = span, x_depth = x_depth,
         registers = shape.depth * tiled.lane_rows * read.registers + x_depth * x_round + tiled.sums
             + (job.format.codes and 40 + tiled.sums or 24) + (job.k and 0 or 16) + (job.fused and 8 or 0) + (job.norms and tiled.sums or 0)
@@ -105,9 +124,10 @@ end
 ---@param shape table
 ---@return boolean
 function mma.promising(job, shape)
-    local blocks, sm_count = util.ceil_div(job.n, shape.rows), job.target.sm_count
+    local blocks, sm_count = util.ceil_div(job.n, shape.rows) * shape.batch_blocks, job.target.sm_count
     return job.batch <= 16 and (job.repacked or not job.format.blocked)
-        and (shape.rows <= 8 or blocks >= sm_count * 2 // 3) and (shape.rows > 8 or blocks <= 4 * sm_count)
+        and (shape.rows <= 8 or blocks >= sm_count * (job.brief and shape.rounds.covered and 1 or 2) // 3)
+        and (shape.rows > 8 or blocks <= 4 * sm_count)
         and (shape.rows >= 16 or not job.repacked) and shape.warps * shape.reader.chunk <= job.k
         and (not job.repacked or job.k % (shape.warps * shape.reader.chunk) == 0 or shape.warps == 4)
         and ring.is_needed(shape, job.repacked and 1 or 2) and (shape.prefetch_rest == 0 or not shape.rounds.covered)
@@ -118,9 +138,11 @@ end
 ---@param shape table
 ---@return table
 function mma.launch(job, shape)
+    -- Short of registers, the compiler puts off some loads of x until the first have arrived.
+    local roomy = job.brief and shape.rounds.covered and shape.blocks <= job.target.sm_count
     return {
         threads = shape.threads, shared_bytes = shape.partials.bytes, grid = overlap.grid(job, shape.rows, shape.fill),
-        registers = shape.registers, guards = reader.guards(job, shape.reader.chunk),
+        registers = shape.registers + (roomy and 16 or 0), guards = reader.guards(job, shape.reader.chunk),
     }
 end
 

@@ -4,7 +4,7 @@ local numbers = require("pieces.numbers")
 local SIZES = { 0, 1, 2, 3, 4, 6, 8, 12 }
 
 return {
-    contract = 1, block_elements = 32, block_bytes = 17,
+    contract = 1, block_elements = 32, block_bytes = 17, scale_type = "e8m0",
     codes = "e2m1", group = 32, lane_bytes = { first = 1, count = 16 },
     source = [[
 DEVICE u32 mxfp4_codes(Block block, int step) { return lane_word(block, 1) >> 4 * step & 0x0f0f0f0f; }

@@ -2,7 +2,7 @@
 local numbers = require("pieces.numbers")
 
 return {
-    contract = 1, block_elements = 32, block_bytes = 18,
+    contract = 1, block_elements = 32, block_bytes = 18, scale_type = "f16",
     codes = "unsigned", zero = 8, group = 32, lane_bytes = { first = 2, count = 16 },
     source = [[
 DEVICE u32 q4_0_codes(Block block, int step) { return lane_word(block, 2) >> 4 * step & 0x0f0f0f0f; }

@@ -3,8 +3,8 @@ local k_quant = require("pieces.k_quant")
 local numbers = require("pieces.numbers")
 
 return {
-    contract = 1, block_elements = 256, block_bytes = 144,
-    codes = "unsigned", minimum = true, group = 32, lane_bytes = { first = 16, count = 128 },
+    contract = 1, block_elements = 256, block_bytes = 144, scale_type = "f16",
+    codes = "unsigned", minimum = true, middle = 8, group = 32, lane_bytes = { first = 16, count = 128 },
     source = k_quant.source .. [[
 
 DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }

@@ -2,7 +2,7 @@
 local numbers = require("pieces.numbers")
 
 return {
-    contract = 1, block_elements = 32, block_bytes = 22,
+    contract = 1, block_elements = 32, block_bytes = 22, scale_type = "f16",
     codes = "unsigned", zero = 16, group = 32, lane_bytes = { first = 6, count = 16 },
     source = [[
 DEVICE u32 q5_0_codes(Block block, int step) {

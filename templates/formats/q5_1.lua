@@ -2,8 +2,8 @@
 local numbers = require("pieces.numbers")
 
 return {
-    contract = 1, block_elements = 32, block_bytes = 24,
-    codes = "unsigned", minimum = true, group = 32, lane_bytes = { first = 8, count = 16 },
+    contract = 1, block_elements = 32, block_bytes = 24, scale_type = "f16",
+    codes = "unsigned", minimum = true, middle = 16, group = 32, lane_bytes = { first = 8, count = 16 },
     source = [[
 DEVICE u32 q5_1_codes(Block block, int step) {
     return (lane_word(block, 8) >> 4 * step & 0x0f0f0f0f) | fifth_bits(block, 4, step);

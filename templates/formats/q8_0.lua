@@ -2,7 +2,7 @@
 local numbers = require("pieces.numbers")
 
 return {
-    contract = 1, block_elements = 32, block_bytes = 34,
+    contract = 1, block_elements = 32, block_bytes = 34, scale_type = "f16",
     codes = "signed", group = 32, lane_bytes = { first = 2, count = 32 },
     source = [[
 DEVICE u32 q8_0_codes(Block block, int step) { return lane_word(block, 2 + 16 * step); }

@@ -7,6 +7,7 @@ local util = require("core.util")
 local linear = {}
 
 local MOST_BATCH = 64
+local BRIEF_BYTES = 8 << 20 -- reading no more takes about as long as a launch and its first loads
 local SCALINGS = { none = 0, tensor = 1, row = 2, block = 3 }
 local NORMS = { none = 0, rms = 1, rms1p = 2 }
 
@@ -61,7 +62,12 @@ function linear.job(problem, target, parameters)
     local repacked = problem.layout == "repacked"
     local lane_rows = 64 // target.warp_width
     local norms, gates = problem.norm ~= "none", problem.glu ~= "none"
-    local batch = problem.batch or parameters.batch
+    local batch, batch_blocks = problem.batch or parameters.batch, rawget(parameters, "batch_blocks") or 1
+    if problem.batch and batch_blocks > 1 then
+        batch = util.ceil_div(batch, batch_blocks)
+    end
+    local bytes = problem.n and problem.k and 1.0 * problem.n * row_bytes(format, problem.k) * (gates and 2 or 1)
+    local streams = bytes and bytes > target.cache_bytes // 4 -- the weights push everything else out of L2
     return util.strict({
         problem = problem, target = target, format = format, repacked = repacked,
         -- Each is true if the kernel must do it, or be ready to.
@@ -72,9 +78,10 @@ function linear.job(problem, target, parameters)
         columns = batch * (norms and problem.batch and 2 or 1), -- that those need on tensor cores
         dtype = problem.dtype, element_bytes = catalogue.format(problem.dtype).block_bytes,
         chained = problem.launch == "chained" and target.has.dependent_launch,
+        brief = bytes and bytes <= BRIEF_BYTES, streams = streams, streams_past_x = streams and batch > 2,
         lane_rows = lane_rows, tile_batch = 16 // lane_rows,
         label = (format.codes and format.name .. "_" or "") .. problem.dtype,
-        prepare = not problem.batch and "take_own_rows_of_x",
+        prepare = batch ~= problem.batch and "take_own_rows_of_x",
     })
 end
 
@@ -130,11 +137,8 @@ function linear.library(scope)
     if scope.reader then
         util.extend(pieces, { "pieces/codes.cu.in", "pieces/weights.cu.in", "pieces/values.cu.in", "pieces/inputs.cu.in" })
     end
-    if scope.tiles then
-        table.insert(pieces, "pieces/tiles.cu.in")
-    end
-    if scope.partials then
-        table.insert(pieces, "pieces/partials.cu.in")
+    for _, name in ipairs({ "tiles", "rounded", "partials", "warpgroup", "inbox", "rings" }) do
+        pieces[#pieces + 1] = scope[name] and ("pieces/%s.cu.in"):format(name) or nil
     end
     for i, piece in ipairs(pieces) do
         pieces[i] = render(piece, scope)
@@ -148,8 +152,9 @@ end
 function linear.complete_launch(job, launch)
     if not job.problem.batch then
         launch.grid[2] = { launch.splits_x and "columns" or "batch", per = job.batch }
-    elseif job.batch > 1 then
-        table.insert(launch.guards, { "batch", most = job.batch })
+    elseif job.problem.batch > 1 then
+        launch.grid[2] = job.prepare and { "batch", per = job.batch } or nil
+        table.insert(launch.guards, { "batch", most = job.problem.batch })
     end
 end
 

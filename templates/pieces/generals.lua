@@ -10,7 +10,7 @@ end
 ---Every pairing of a format and a layout with one of `dtypes`.
 ---`bare` is the pattern with no norm and no gate. Being ready for those costs a short kernel about a microsecond.
 ---@param dtypes string[]
----@return {pattern: string, bare: string, format: table, repacked: boolean}[]
+---@return {pattern: string, bare: string, format: table, dtype: string, repacked: boolean}[]
 return function(dtypes)
     local list = {}
     for _, format in ipairs(catalogue.formats()) do
@@ -19,7 +19,7 @@ return function(dtypes)
                 if format.codes or format.name == dtype then
                     list[#list + 1] = {
                         pattern = pattern(format, dtype, layout, "*"), bare = pattern(format, dtype, layout, "none"),
-                        format = format, repacked = layout == "repacked",
+                        format = format, dtype = dtype, repacked = layout == "repacked",
                     }
                 end
             end

@@ -13,6 +13,18 @@ function overlap.choices(job)
     return job.chained and { 0, 1 } or { 0 }
 end
 
+---The numbers of blocks that are worth trying along the batch. Each reads the weights again, though from L2 and, if it
+---is chained, before its wait; and each waits for less x.
+---@param job table
+---@return integer[]
+function overlap.batch_splits(job)
+    local splits = { 1 }
+    for _, blocks in ipairs({ 2, 4 }) do
+        splits[#splits + 1] = blocks <= job.batch and 1.0 * blocks * job.n * job.row_bytes <= 6 << 20 and blocks or nil
+    end
+    return splits
+end
+
 ---The blocks of a launch, or `false` for a general kernel.
 ---@param job table
 ---@param rows integer of a block

@@ -28,20 +28,22 @@ function reader.row_alignment(job)
 end
 
 ---@param job table
----@param options {shared: boolean?, unaligned: boolean?, held: boolean?}
+---@param options {shared: boolean?, unaligned: boolean?, held: boolean?, paired: boolean?}
 ---  shared: the chunks lie in shared memory. unaligned: nothing is known of addresses, strides or k.
 ---  held: load_inputs reads x at once, not as it is used.
+---  paired: of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, for a product that reads x by itself.
 ---@return Reader
 function reader.describe(job, options)
     local format = job.format
     local blocks = 64 // format.block_bytes
-    if format.blocked then
+    if format.blocked or options.paired then
         blocks = (job.repacked or options.shared) and math.max(1, repack.LENGTH // format.block_elements) or 1
     end
     local chunk, chunk_bytes = blocks * format.block_elements, blocks * format.block_bytes
     local layout = job.repacked and repack.layout(format)
     return util.strict({
         shared = options.shared or false, unaligned = options.unaligned or false, held = options.held or false,
+        paired = options.paired or false,
         chunk = chunk, chunk_bytes = chunk_bytes, layout = layout,
         run = format.blocked and 4 or chunk // 4,
         strip_rows = layout and repack.ROWS or 1,

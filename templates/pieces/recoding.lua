@@ -36,7 +36,7 @@ end
 
 local function library(scope)
     local texts = {
-        render("pieces/block.cu.in", { alignment = 1 }), render("pieces/codes.cu.in", {}),
+        render("pieces/block.cu.in", { alignment = 1, paired = false }), render("pieces/codes.cu.in", { reader = { paired = false } }),
         render("pieces/quantise.cu.in", {}), scope.format.source,
     }
     for _, format in ipairs(scope.sources) do

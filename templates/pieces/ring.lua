@@ -28,7 +28,7 @@ end
 ---@param least_depth integer
 ---@return boolean
 function ring.is_needed(shape, least_depth)
-    return shape.depth == least_depth or shape.rounds.count > shape.depth // 2
+    return shape.depth <= least_depth or shape.rounds.count > shape.depth // 2
 end
 
 return ring

@@ -1,0 +1,52 @@
+-- Quantised weights rounded to 16 bits in registers, for pieces/rounded.cu.in.
+local util = require("core.util")
+
+local rounded = {}
+
+---Whether weights with a scale for each group can be made in this type.
+---@param format table
+---@param dtype string
+---@return boolean? taken
+---@return string? reason
+function rounded.takes(format, dtype)
+    if dtype == "f16" and format.scale_type ~= "f16" then
+        return nil, ("the scales of %s may lie outside the range of f16"):format(format.name)
+    elseif format.minimum and not format.middle then
+        return nil, ("%s does not say what its middle code is"):format(format.name)
+    end
+    return true
+end
+
+---Whether the error stays near that of rounding the outputs.
+---@param job table
+---@return boolean? served
+---@return string? reason
+function rounded.serve(job)
+    local exact = job.format.scale_type == "e8m0" and not job.format.minimum
+    if not rounded.describe(job).group then
+        return true
+    elseif not exact and (job.problem.out == "f32" or job.gates) then
+        return nil, "it rounds the weights to 16 bits, which f32 outputs would show and a gate would magnify"
+    end
+    return rounded.takes(job.format, job.dtype)
+end
+
+-- The bf16 bits of 2^power.
+local function power_of_two(power)
+    return 127 + power << 7
+end
+
+---@param job table
+---@return {group: integer|false, tiny: string|false}
+---  group: weights that share a scale, or `false` if a whole row does. Its scale then applies to the sums.
+---  tiny: the pair that makes a group's factors, if codes may be read as subnormal numbers.
+function rounded.describe(job)
+    local format, tiny = job.format, false
+    local zero = format.codes == "signed" and 128 or format.zero
+    for power = 0, job.dtype == "bf16" and format.codes ~= "e2m1" and format.scale_type == "f16" and not format.minimum and 7 or -1 do
+        tiny = zero == 1 << power and ("0x%04x%04x"):format(0x8000 | power_of_two(power - 29), power_of_two(104)) or tiny
+    end
+    return util.strict({ group = format.group or job.problem.scales == "block" and 128, tiny = tiny })
+end
+
+return rounded
