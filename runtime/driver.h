@@ -78,6 +78,9 @@ enum { SC_MAX_TIMED_REPLAYS = 32 };
 
 extern const sc_driver sc_cuda_driver, sc_hip_driver, sc_cpu_driver, sc_cpu64_driver;
 
+/* Fills in an sc_cu_tensor_map for a launch with these values. A CUDA device must be open. */
+shapecut_status sc_cuda_encode_map(const sc_map *map, const sc_values *values, void *encoded);
+
 /* In the order in which they are tried. The list ends with NULL. */
 extern const sc_driver *const sc_gpu_drivers[];
 

@@ -220,7 +220,7 @@ static void cuda_unload(const sc_device *device, sc_function *function) {
 }
 
 /* Only fills in the struct, so it is allowed during capture. What lies outside the extents reads as 0. */
-static shapecut_status encode_map(const sc_map *map, const sc_values *values, sc_cu_tensor_map *encoded) {
+shapecut_status sc_cuda_encode_map(const sc_map *map, const sc_values *values, void *encoded) {
     static const unsigned steps[SC_MAX_MAP_RANK] = {1, 1, 1, 1, 1};
     uint64_t extents[SC_MAX_MAP_RANK], strides[SC_MAX_MAP_RANK];
     unsigned box[SC_MAX_MAP_RANK];
@@ -246,7 +246,7 @@ static shapecut_status launch_kernel(const sc_dispatch *dispatch) {
     for (uint32_t i = 0; i < launch->argument_count; i++)
         arguments[i] = (void *)&dispatch->values->slots[launch->arguments[i]];
     for (uint32_t i = 0; i < launch->map_count; i++) {
-        SC_TRY(encode_map(&launch->maps[i], dispatch->values, &maps[i]));
+        SC_TRY(sc_cuda_encode_map(&launch->maps[i], dispatch->values, &maps[i]));
         arguments[launch->argument_count + i] = &maps[i];
     }
     sc_cu_launch_attribute early = {.id = SC_CU_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, .value.flag = 1};

@@ -47,11 +47,17 @@ bool sc_launch_is_sound(const sc_launch *launch) {
     return sound;
 }
 
+/* Nearly all multiples are powers of two, and a launch may try a hundred guards. */
+static bool divides(uint64_t multiple, uint64_t value) {
+    return (multiple & (multiple - 1) ? value % multiple : value & (multiple - 1)) == 0;
+}
+
 const sc_guard *sc_launch_refusal(const sc_launch *launch, const sc_values *values, sc_slot known) {
     for (uint32_t i = 0; i < launch->guard_count; i++) {
         const sc_guard *guard = &launch->guards[i];
         const uint64_t value = values->slots[guard->slot];
-        if (guard->slot < known && (value < guard->least || value > guard->most || value % guard->multiple))
+        if (guard->slot < known &&
+            (value < guard->least || value > guard->most || !divides(guard->multiple, value)))
             return guard;
     }
     return NULL;

@@ -13,8 +13,9 @@ enum { ROUNDS = 201, LAUNCHES = 100 };
 
 /* The same launch, worked out beforehand. */
 typedef struct {
+    sc_cu_tensor_map maps[SC_MAX_MAPS];
     sc_values values;
-    void *arguments[SC_MAX_ARGUMENTS];
+    void *arguments[SC_MAX_ARGUMENTS + SC_MAX_MAPS];
     sc_cu_launch_attribute early;
     sc_cu_launch_config config;
     void *function;
@@ -36,6 +37,10 @@ static void prepare(const test_product *product, void *stream, bare_launch *bare
     const sc_launch *launch = &kernel->rule->launch;
     for (uint32_t i = 0; i < launch->argument_count; i++)
         bare->arguments[i] = &slots[launch->arguments[i]];
+    for (uint32_t i = 0; i < launch->map_count; i++) {
+        ASSERT_OK(sc_cuda_encode_map(&launch->maps[i], &bare->values, &bare->maps[i]));
+        bare->arguments[launch->argument_count + i] = &bare->maps[i];
+    }
     bare->early = (sc_cu_launch_attribute){SC_CU_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, .value.flag = 1};
     bare->config = (sc_cu_launch_config){
         .block = {launch->threads, 1, 1},
@@ -101,7 +106,8 @@ static void measure(test_device *device, test_shape shape) {
     test_product_free(&product);
 }
 
-/* Batch 65 passes over every specialised kernel of the default pack, which is the longest search. */
+/* Batch 65 passes over every specialised kernel of the default pack, which is the longest search. On Hopper
+ * its kernel also needs two maps. */
 Test(gpu_overhead, a_launch_adds_under_a_microsecond) {
     test_device *device = test_device_open("cuda");
     measure(device, (test_shape){.n = 256, .k = 1536, .batch = 1});
