@@ -70,8 +70,6 @@ DEVICE int thread_index() { return current()->thread->thread; }
 
 DEVICE int block_x() { return current()->thread->block[0]; }
 
-DEVICE int grid_x() { return current()->thread->grid[0]; }
-
 DEVICE u8 *shared_memory() { return current()->thread->shared[current()->thread->cluster_rank]; }
 
 DEVICE void barrier() { gather(MEET_BLOCK); }
@@ -128,8 +126,6 @@ template <typename T> DEVICE void store_and_keep(u8 *address, T value) { *(T *)a
 
 DEVICE Vector load_vector(const u8 *address) { return *(const Vector *)address; }
 
-DEVICE void prefetch_line(const u8 *) {}
-
 DEVICE void wait_for_previous() {}
 
 DEVICE void release_next() {}
@@ -181,13 +177,6 @@ DEVICE void write_output(const Call &call, u8 *address, float value) {
         put(address, as_bits(value));
     else
         put<u16>(address, float_to_bf16(value));
-}
-
-// Unless it has just been written, x is in memory, and each block would stop at each of its lines. So after the wait, the
-// first THREADS threads of every block ask L2 for different lines of it.
-template <int THREADS> DEVICE void prefetch_x(const Call &call) {
-    NO_UNROLL for (u32 line = block_x() * THREADS + thread_index(); line < 192; line += grid_x() * THREADS)
-        prefetch_line(input_row(call, line % 8) + line / 8 * 128);
 }
 
 // Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
@@ -372,7 +361,6 @@ DEVICE void run(const Call &call) {
     Inputs inputs[X_DEPTH][BATCH_TILES] = {};
     UNROLL for (int d = 0; d < X_DEPTH; d++)
         load_x(inputs[d], call, x, d);
-    prefetch_x<WARPS * WARP>(call);
     Sums sums = {};
     NO_UNROLL for (int first = 0; first / SPAN * (SPAN * WARPS * CHUNK) < call.k; first += DEPTH)
         UNROLL for (int d = 0; d < DEPTH; d++) {

@@ -32,8 +32,6 @@ DEVICE int thread_index() { return threadIdx.x & 1023; }
 
 DEVICE int block_x() { return blockIdx.x & 0x7fffffff; }
 
-DEVICE int grid_x() { return gridDim.x; }
-
 DEVICE u8 *shared_memory() {
     extern __shared__ __align__(16) u8 shared[];
     return shared;
@@ -79,8 +77,6 @@ DEVICE Vector load_once(const u8 *address) {
                  : "memory");
     return v;
 }
-
-DEVICE void prefetch_line(const u8 *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Asks L2 to evict the line last. T has 2, 4 or 8 bytes.
 template <typename T> DEVICE void store_and_keep(u8 *address, T value) {
@@ -150,13 +146,6 @@ DEVICE void write_output(const Call &call, u8 *address, float value) {
         put(address, as_bits(value));
     else
         put<u16>(address, float_to_bf16(value));
-}
-
-// Unless it has just been written, x is in memory, and each block would stop at each of its lines. So after the wait, the
-// first THREADS threads of every block ask L2 for different lines of it.
-template <int THREADS> DEVICE void prefetch_x(const Call &call) {
-    NO_UNROLL for (u32 line = block_x() * THREADS + thread_index(); line < 512; line += grid_x() * THREADS)
-        prefetch_line(input_row(call, line % 8) + line / 8 * 128);
 }
 
 // Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
@@ -341,7 +330,6 @@ DEVICE void run(const Call &call) {
     Inputs inputs[X_DEPTH][BATCH_TILES] = {};
     UNROLL for (int d = 0; d < X_DEPTH; d++)
         load_x(inputs[d], call, x, d);
-    prefetch_x<WARPS * WARP>(call);
     Sums sums = {};
     UNROLL for (int first = 0; first / SPAN * (SPAN * WARPS * CHUNK) < call.k; first += DEPTH)
         UNROLL for (int d = 0; d < DEPTH; d++) {

@@ -32,8 +32,6 @@ DEVICE int thread_index() { return threadIdx.x & 1023; }
 
 DEVICE int block_x() { return blockIdx.x & 0x7fffffff; }
 
-DEVICE int grid_x() { return gridDim.x; }
-
 DEVICE void barrier() { __syncthreads(); }
 
 DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
@@ -79,8 +77,6 @@ DEVICE u32 multiply_add_bf16_pairs(u32 a, u32 b, u32 c) {
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
     return result;
 }
-
-DEVICE void prefetch_line(const u8 *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Asks L2 to evict the line last. T has 2, 4 or 8 bytes.
 template <typename T> DEVICE void store_and_keep(u8 *address, T value) {
@@ -209,10 +205,8 @@ DEVICE void copy_box(u8 *to, const TensorMap *map, Corner c, Signal *signal) {
 
 // The operands and sizes of a launch. Strides count bytes.
 struct Call {
-    const u8 *x;
     const u8 *w;
     u8 *y;
-    i64 x_stride;
     static constexpr i64 w_stride = 8064;
     i64 y_stride;
     static constexpr int n = 4096;
@@ -222,22 +216,12 @@ struct Call {
     const TensorMap *x_map;
 };
 
-// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
-DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
-
 DEVICE u8 *output_address(const Call &call, int row, int column) {
     return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
 }
 
 // The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
 template <typename T> DEVICE void put(u8 *address, T value) { store_and_keep(address, value); }
-
-// Unless it has just been written, x is in memory, and each block would stop at each of its lines. So after the wait, the
-// first THREADS threads of every block ask L2 for different lines of it.
-template <int THREADS> DEVICE void prefetch_x(const Call &call) {
-    NO_UNROLL for (u32 line = block_x() * THREADS + thread_index(); line < 3584; line += grid_x() * THREADS)
-        prefetch_line(input_row(call, line % 16) + line / 16 * 128);
-}
 
 struct Chunk {
     u32 own[8], common[4];
@@ -627,7 +611,6 @@ DEVICE void multiply_and_store(const Call &call, const Work &work, int warp) {
     Sums sums = {};
     pin_sums(sums);
     wait_for_previous();
-    prefetch_x<ROW_WARPS * K_GROUPS * WARP>(call);
     NO_UNROLL for (Stage s = {k_group, k_group, 0, k_group}; s.index < work.count; s = stage_after(s, K_GROUPS)) {
         await_phase(landed(s.slot), s.phase);
         multiply_stage(sums, call, work, tile, s);
@@ -668,6 +651,6 @@ DEVICE void run(const Call &call) {
 }
 
 extern "C" KERNEL(288, 2) __cluster_dims__(2, 1, 1)
-linear_wgmma_q4_k_bf16(const u8 *x, const u8 *w, u8 *y, i64 x_stride, i64 y_stride, i64 batch, const __grid_constant__ TensorMap x_map) {
-    run(Call{x, w, y, x_stride, y_stride, (int)batch, &x_map});
+linear_wgmma_q4_k_bf16(const u8 *w, u8 *y, i64 y_stride, i64 batch, const __grid_constant__ TensorMap x_map) {
+    run(Call{w, y, y_stride, (int)batch, &x_map});
 }

@@ -78,7 +78,7 @@ function linear.job(problem, target, parameters)
         columns = batch * (norms and problem.batch and 2 or 1), -- that those need on tensor cores
         dtype = problem.dtype, element_bytes = catalogue.format(problem.dtype).block_bytes,
         chained = problem.launch == "chained" and target.has.dependent_launch,
-        brief = bytes and bytes <= BRIEF_BYTES, streams = streams, streams_past_x = streams and batch > 2,
+        brief = bytes and bytes <= BRIEF_BYTES, streams = streams,
         lane_rows = lane_rows, tile_batch = 16 // lane_rows,
         label = (format.codes and format.name .. "_" or "") .. problem.dtype,
         prepare = batch ~= problem.batch and "take_own_rows_of_x",
