@@ -3,8 +3,10 @@
 #include "support/gpu.h"
 
 #include "files.h"
+#include "plan.h"
 
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -33,10 +35,12 @@ static size_t entries_in(const char *folder) {
     return count;
 }
 
+enum { QUARTERS = 4 };
+
 /* A leak grows in every quarter of the run, and by more than a byte for each turn. A driver's caches do not.
- */
-static void expect_no_growth(void (*turn)(void *, int), void *state, int turns) {
-    enum { QUARTERS = 4, HEAP_NOISE = 1024 }; /* malloc counts the blocks that it caches as in use */
+ * `drivers_bytes` is what the driver's own calls add to the heap in a quarter, without us. */
+static void expect_no_growth(void (*turn)(void *, int), void *state, int turns, int64_t drivers_bytes) {
+    enum { HEAP_NOISE = 1024 }; /* malloc counts the blocks that it caches as in use */
     static const char *const names[] = {"bytes of heap", "mappings", "open files"};
     int64_t before[SC_COUNT(names)] = {0}, least[] = {INT64_MAX, INT64_MAX, INT64_MAX};
     for (int quarter = 0; quarter < QUARTERS; quarter++) {
@@ -50,7 +54,8 @@ static void expect_no_growth(void (*turn)(void *, int), void *state, int turns) 
             before[i] = (int64_t)now[i];
         }
     }
-    const int64_t allowed[] = {turns / QUARTERS > HEAP_NOISE ? turns / QUARTERS : HEAP_NOISE, 8, 8};
+    const int64_t allowed[] = {
+        drivers_bytes + (turns / QUARTERS > HEAP_NOISE ? turns / QUARTERS : HEAP_NOISE), 8, 8};
     for (size_t i = 0; i < SC_COUNT(names); i++)
         cr_expect_lt(least[i], allowed[i], "every quarter added %lld %s or more", (long long)least[i],
                      names[i]);
@@ -89,19 +94,47 @@ static void cycle(void *state, int turn) {
     shapecut_close(work->context);
 }
 
+static void load_and_unload(const shapecut_plan *plan) {
+    for (size_t i = 0; i < plan->attempt_count; i++) {
+        const sc_kernel *kernel = plan->attempts[i].kernel;
+        void *module = NULL, *function = NULL;
+        CUDA(cuModuleLoadData, &module, kernel->binary->data);
+        CUDA(cuModuleGetFunction, &function, module, kernel->rule->entry);
+        CUDA(cuFuncSetAttribute, function, SC_CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+             (int)kernel->rule->launch.shared_bytes);
+        test_gpu_wait();
+        CUDA(cuModuleUnload, module);
+    }
+}
+
+/* What a quarter's loads of the plan's kernels leave on the heap when the test makes them itself. */
+static int64_t growth_in_the_driver(const workload *work, int cycles) {
+    int64_t before = 0;
+    for (int quarter = 0; quarter < QUARTERS; quarter++) {
+        before = quarter == 1 ? (int64_t)heap_bytes() : before;
+        for (int i = 0; i < cycles / QUARTERS; i += work->launch_every)
+            load_and_unload(work->plan);
+    }
+    const int64_t grown = ((int64_t)heap_bytes() - before) / (QUARTERS - 1);
+    fprintf(stderr, "%d loads of %zu kernels leave %lld bytes in the driver\n",
+            cycles / QUARTERS / work->launch_every, work->plan->attempt_count, (long long)grown);
+    return grown > 0 ? grown : 0;
+}
+
 static void endure(workload work, const test_device *memory, int launches, int cycles) {
     work.options.size = sizeof work.options;
     work.options.no_builtin_pack = 1;
     char *operands = test_device_allocate(memory, 768);
     test_device_fill(memory, operands, 0, 768);
     work.args = (shapecut_linear_args){sizeof work.args, 1, operands, operands + 256, .y = operands + 512};
-    expect_no_growth(cycle, &work, cycles);
     open_context(&work);
     ASSERT_OK(shapecut_plan_text(work.context, TEST_FAKE_PROBLEM, &work.plan));
-    expect_no_growth(launch, &work, launches);
+    const int64_t drivers_bytes = work.waits ? growth_in_the_driver(&work, cycles) : 0;
+    expect_no_growth(launch, &work, launches, 0);
     test_device_fill(memory, operands, 0, 768); /* which waits */
     shapecut_plan_destroy(work.plan);
     shapecut_close(work.context);
+    expect_no_growth(cycle, &work, cycles, drivers_bytes);
     test_device_free(memory, operands);
 }
 
