@@ -6,7 +6,16 @@
 
 /* A problem's near twins differ from it in these ways, which hardly change the best parameters. As bits of a
  * number they also rank the twins: the batch matters most, so it is given up last. */
-enum { OTHER_BIAS = 1, OTHER_OUT = 2, OTHER_DTYPE = 4, OTHER_LAUNCH = 8, ROUND_BATCH = 16, TWIN_COUNT = 32 };
+enum {
+    OTHER_BIAS = 1,
+    OTHER_OUT = 2,
+    OTHER_DTYPE = 4,
+    NO_RESIDUAL = 8,
+    OTHER_LAUNCH = 16,
+    NO_GATE = 32,
+    ROUND_BATCH = 64,
+    TWIN_COUNT = 128
+};
 
 static void set_word(char word[SC_WORD_BYTES], const char *value) {
     memmove(word, value, strlen(value) + 1);
@@ -34,10 +43,22 @@ static bool round_batch(sc_problem *problem) {
     return problem->batch != batch;
 }
 
+/* To the bare product over the rows of both matrices. */
+static bool drop_gate(sc_problem *problem) {
+    if (strcmp(problem->glu, "none") == 0 || problem->n > INT32_MAX)
+        return false;
+    set_word(problem->glu, "none");
+    problem->n *= 2;
+    return true;
+}
+
 /* False if the problem has no such twin. */
 static bool make_twin(sc_problem *problem, unsigned changes) {
-    if (changes & ROUND_BATCH && !round_batch(problem))
+    if ((changes & ROUND_BATCH && !round_batch(problem)) || (changes & NO_GATE && !drop_gate(problem)) ||
+        (changes & NO_RESIDUAL && !problem->residual))
         return false;
+    if (changes & NO_RESIDUAL)
+        problem->residual = 0;
     if (changes & OTHER_BIAS)
         problem->bias = !problem->bias;
     if (changes & OTHER_OUT)

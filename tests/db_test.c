@@ -87,24 +87,33 @@ Test(db, the_later_row_stays_and_a_new_one_is_later_whatever_the_clock_says) {
     cr_assert_eq(test_row(test_rows("t.db", SC_WINNERS), "mma depth=2")->measured, 9001);
 }
 
-static const char *chosen_at(int batch) {
-    return TOOL_OK("gen", test_text("linear n=16 k=4096 batch=%d dtype=bf16", batch), "--arch", "sm_90",
-                   "--db", "a", "--list")
-        .out;
-}
-
 /* The variant also leaves out batch_blocks, as it may any parameter that has a value for when it is absent.
  */
-Test(db, an_untuned_batch_borrows_from_the_next_power_of_two) {
+Test(db, a_problem_borrows_from_a_twin_and_from_no_other) {
+    static const struct {
+        const char *keys;
+        bool borrows;
+    } cases[] = {
+        {"n=16 batch=4", false},
+        {"n=16 batch=5", true},
+        {"n=16 batch=8", true},
+        {"n=16 batch=9", false},
+        {"n=16 batch=8 residual=1", true},
+        {"n=8 batch=7 glu=silu", true},
+        {"n=16 batch=8 glu=silu", false},
+        {"n=16 batch=8 norm=rms", false},
+    };
     sc_record record = make_record(0, "A", 0, 1, 1);
     SC_SET_TEXT(record.problem, "linear n=16 k=4096 batch=8 dtype=bf16");
-    SC_SET_TEXT(record.variant, "mma depth=3 early=0 fill=0 prefetch_rest=0 rows=7 warps=5");
+    SC_SET_TEXT(record.variant, "mma depth=3 early=0 fill=0 prefetch_rest=0 rows=6 warps=5");
     sc_database *database = begin("a");
     ASSERT_OK(sc_database_put(database, SC_WINNERS, &record));
     finish(database);
-    for (int batch = 4; batch <= 9; batch++)
-        cr_expect_eq(test_count(chosen_at(batch), "rows=7 warps=5"), batch > 4 && batch <= 8, "batch %d",
-                     batch);
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *problem = test_text("linear k=4096 dtype=bf16 %s", cases[i].keys);
+        const char *chosen = TOOL_OK("gen", problem, "--arch", "sm_90", "--db", "a", "--list").out;
+        cr_expect_eq(test_count(chosen, "rows=6 warps=5"), cases[i].borrows, "%s", problem);
+    }
 }
 
 Test(db, an_export_comes_back_the_same) {
