@@ -335,6 +335,19 @@ DEVICE Quad weight_quad(const Chunk &chunk, int step) {
     return quad;
 }
 
+// Four lanes have the same two rows, so they share out the work on those rows' factors. This is a lane's row.
+DEVICE int factored_row() { return 8 * (lane_part() % 2) + lane_row(); }
+
+// How many of its groups the lane takes, and the chunk in which they come first.
+constexpr int FACTORED_GROUPS = 8;
+
+DEVICE Chunk factored_part(Chunk chunk) {
+    return chunk;
+}
+
+// The lane that has the factors of a group, in the first or the second of this lane's rows.
+DEVICE int factoring_lane(int row, int group) { return 4 * lane_row() + row + group / FACTORED_GROUPS * 2; }
+
 // A group's scale and offset. Codes count from their middle, so that neither of these is larger than the weights, and
 // nor is the error of rounding it.
 DEVICE u32 group_factors(const Chunk &chunk, int group) {
@@ -581,17 +594,17 @@ DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int t
     const Place at = {0, 0, lane_part()};
     const Row rows[2] = {staged_row(call, work, tile, lane_row(), stage), staged_row(call, work, tile, 8 + lane_row(), stage)};
     const Chunk weights[2] = {load_chunk(call, rows[0], at), load_chunk(call, rows[1], at)};
-    // Neighbouring lanes have the same two rows, so each works out the factors of one.
-    const Row own_row = staged_row(call, work, tile, 8 * (lane_part() % 2) + lane_row(), stage);
-    const Chunk own = load_chunk(call, own_row, at);
+    constexpr int GROUP_STEPS = 2;
+    const Row own_row = staged_row(call, work, tile, factored_row(), stage);
+    const Chunk own = factored_part(load_chunk(call, own_row, at));
     u32 factors[2];
     const u64 x = describe_tile(staged_x(stage.x_slot), 1024);
     UNROLL for (int first = 0; first < STEPS; first += BATCH) {
         Quad quads[BATCH][2];
         UNROLL for (int step = first; step < first + BATCH; step++)
             UNROLL for (int r = 0; r < 2; r++) {
-                if (step % 2 == 0)
-                    factors[r] = shuffle(group_factors(own, step / 2), 4 * lane_row() + r);
+                if (step % GROUP_STEPS == 0)
+                    factors[r] = shuffle(group_factors(own, step / GROUP_STEPS % FACTORED_GROUPS), factoring_lane(r, step / GROUP_STEPS));
                 quads[step - first][r] = rounded_quad(weights[r], step, factors[r]);
             }
         UNROLL for (int i = 0; i < BATCH; i++)

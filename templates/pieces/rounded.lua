@@ -1,4 +1,5 @@
 -- Quantised weights rounded to 16 bits in registers, for pieces/rounded.cu.in.
+local repack = require("pieces.repack")
 local util = require("core.util")
 
 local rounded = {}
@@ -37,16 +38,20 @@ local function power_of_two(power)
 end
 
 ---@param job table
----@return {group: integer|false, tiny: string|false}
+---@return {group: integer|false, tiny: string|false, halves: boolean}
 ---  group: weights that share a scale, or `false` if a whole row does. Its scale then applies to the sums.
 ---  tiny: the pair that makes a group's factors, if codes may be read as subnormal numbers.
+---  halves: the scales of a chunk's later half lie as those of its first do, in words of their own.
 function rounded.describe(job)
     local format, tiny = job.format, false
     local zero = format.codes == "signed" and 128 or format.zero
     for power = 0, job.dtype == "bf16" and format.codes ~= "e2m1" and format.scale_type == "f16" and not format.minimum and 7 or -1 do
         tiny = zero == 1 << power and ("0x%04x%04x"):format(0x8000 | power_of_two(power - 29), power_of_two(104)) or tiny
     end
-    return util.strict({ group = format.group or job.problem.scales == "block" and 128, tiny = tiny })
+    return util.strict({
+        group = format.group or job.problem.scales == "block" and 128, tiny = tiny,
+        halves = job.repacked and format.block_elements < repack.LENGTH and repack.layout(format).common_bytes % 8 == 0,
+    })
 end
 
 return rounded
