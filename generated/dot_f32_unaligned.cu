@@ -42,6 +42,13 @@ DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 
 DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
+// Has the address worked out by this point. ptxas would leave that until its first use, so this is one, though it never runs.
+template <typename T> DEVICE T *ready(T *address) {
+    asm volatile("{ .reg .pred p; setp.eq.u64 p, %0, 1; @p prefetch.global.L2 [%0]; }" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+    return address;
+}
+
 // Returns once the kernels before this one have ended, and their writes can be seen.
 DEVICE void wait_for_previous() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
@@ -54,10 +61,10 @@ DEVICE float f32_to_float(u32 bits) { return as_float(bits); }
 
 DEVICE u32 float_to_f32(float value) { return as_bits(value); }
 
-// Whether addresses are worked out before the wait. Otherwise that would only delay the first loads.
-constexpr bool PREPARES = false;
+// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
+constexpr bool PREPARES = true;
 
-template <typename T> DEVICE T *prepared(T *address) { return address; }
+template <typename T> DEVICE T *prepared(T *address) { return ready(address); }
 
 // The operands and sizes of a launch. Strides count bytes.
 struct Call {
@@ -76,6 +83,8 @@ struct Call {
 
 // Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
 DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
+
+DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }
 
 DEVICE u8 *output_address(const Call &call, int row, int column) {
     return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 4);
@@ -252,7 +261,7 @@ DEVICE void run(const Call &call) {
         load_round(weights[d], call, rows, d);
     const u8 *x[BATCH];
     UNROLL for (int b = 0; b < BATCH; b++)
-        x[b] = prepared(input_row(call, b));
+        x[b] = prepared_input_row(call, b);
     Output output = place_output(call, first_row);
     wait_for_previous();
     release_next();

@@ -59,7 +59,7 @@ DEVICE void release_next() { asm volatile("griddepcontrol.launch_dependents;"); 
 
 DEVICE u32 float_to_f32(float value) { return as_bits(value); }
 
-// Whether addresses are worked out before the wait. Otherwise that would only delay the first loads.
+// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
 constexpr bool PREPARES = false;
 
 template <typename T> DEVICE T *prepared(T *address) { return address; }
@@ -77,6 +77,8 @@ struct Call {
 
 // Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
 DEVICE const u8 *input_row(const Call &call, int) { return call.x; }
+
+DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }
 
 DEVICE u8 *output_address(const Call &call, int row, int column) {
     return call.y + (i64)row * (call.out_f32 ? 4 : 4);
@@ -305,7 +307,7 @@ DEVICE void run(const Call &call) {
         load_round(weights[d], call, rows, d);
     const u8 *x[BATCH];
     UNROLL for (int b = 0; b < BATCH; b++)
-        x[b] = prepared(input_row(call, b));
+        x[b] = prepared_input_row(call, b);
     Output output = place_output(call, first_row);
     wait_for_previous();
     release_next();

@@ -106,7 +106,7 @@ DEVICE int sum_row(int i) { return i / 2; }
 // Sum i belongs to this row of x.
 DEVICE int sum_column(int i) { return 2 * lane_part() + i % 2; }
 
-// Whether addresses are worked out before the wait. Otherwise that would only delay the first loads.
+// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
 constexpr bool PREPARES = false;
 
 template <typename T> DEVICE T *prepared(T *address) { return address; }

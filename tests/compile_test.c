@@ -79,11 +79,11 @@ Test(cache, a_changed_template_is_compiled_again) {
 
 Test(cache, problems_with_the_same_code_share_a_compilation) {
     use_compiler("1", "");
-    TOOL_OK("build", "linear n=70001 k=37 dtype=f32", "--arch", "cpu", "--cache", "/dev/null/no", "-o",
+    TOOL_OK("build", "linear n=64 k=64 batch=16 dtype=bf16", "--arch", "cpu", "--cache", "/dev/null/no", "-o",
             "a.pack");
     const size_t for_one = compilations();
-    TOOL_OK("build", "linear n=70001 k=37 dtype=f32", "--set", "launch=plain,chained", "--arch", "cpu",
-            "--cache", "/dev/null/no", "-o", "b.pack");
+    TOOL_OK("build", "linear n=64 k=64 dtype=bf16", "--set", "batch=15,16", "--arch", "cpu", "--cache",
+            "/dev/null/no", "-o", "b.pack");
     cr_expect_eq(compilations(), 2 * for_one);
 }
 

@@ -154,6 +154,38 @@ DEVICE_TEST(linear, more_rows_than_one_grid_can_cover) {
                        (test_shape){.n = 2, .k = 8, .batch = 70001, .has_bias = true, .y.padding = 1});
 }
 
+/* In each of these some warps have no work in the last round, and the last block has too few rows. */
+static void check_segments(test_device *device) {
+    static const test_shape cases[] = {
+        {.batch = 13, .variant = "rows=8 segments=2 warps=3", .dtype = "f16", .has_bias = true},
+        {.batch = 3, .variant = "rows=6 segments=4 warps=4", .norm = "rms", .glu = "silu"},
+        {.batch = 2, .variant = "rows=3 segments=8 warps=2", .has_residual = true},
+        {.batch = 1, .variant = "rows=4 segments=4 warps=2", .weights = "fp8", .scales = "block"},
+    };
+    test_shapes shapes = {0};
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        test_shape *shape = SC_PUSH(&shapes);
+        *shape = cases[i];
+        shape->n = 37;
+        shape->k = 1280;
+        shape->variant =
+            test_text("mma batch_blocks=1 depth=2 early=0 fill=0 prefetch_rest=0 %s", cases[i].variant);
+    }
+    test_specialise(device, shapes);
+    FOR_EACH_SHAPE(shapes) {
+        ASSERT_CONTAINS(test_product_check(device, *shape), shape->variant);
+    }
+    free(shapes.items);
+}
+
+DEVICE_TEST(linear, a_tile_may_hold_several_segments_of_a_row) {
+    check_segments(device);
+}
+
+Test(linear, segments_in_warps_of_64) {
+    check_segments(test_device_open("cpu64"));
+}
+
 /* AMD's GPUs have warps of 64, which change every reduction and every tile. */
 Test(linear, warps_of_64) {
     test_device *device = test_device_open("cpu64");

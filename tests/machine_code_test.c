@@ -3,6 +3,8 @@
 #include "pack.h"
 #include "support/harness.h"
 
+#include <stdlib.h>
+
 /* The SASS of the problem's specialised kernel, which must be of this family. */
 static char *disassemble(const char *problem, const char *family) {
     test_need_nvrtc();
@@ -46,6 +48,31 @@ Test(cross_machine_code, a_full_ring_of_weights_is_loaded_before_the_wait_and_x_
         cr_assert_eq(test_count(before, " LDG") + test_count(before, " LD."), 8, "%s: another load",
                      cases[i][1]);
         cr_assert_gt(test_count(after, " LDG.E.128"), 0);
+    }
+}
+
+static bool reads_register(const char *code, long number) {
+    const char *name = test_text(", R%ld", number);
+    for (const char *at = code; (at = strstr(at, name)); at++)
+        if (strchr(" ,.", at[strlen(name)]))
+            return true;
+    return false;
+}
+
+/* A warp stalls at its first use of a weight. If it has not asked for x by then, it waits twice in turn. */
+Test(cross_machine_code, x_is_asked_for_before_any_weight_is_used) {
+    static const char *const problems[] = {"linear n=4096 k=4096 batch=4 dtype=bf16",
+                                           "linear n=1536 k=6912 batch=8 dtype=bf16 residual=1"};
+    static const char weight_load[] = "LDG.E.NA.LTC256B.128 R";
+    for (size_t i = 0; i < SC_COUNT(problems); i++) {
+        char *before = disassemble(problems[i], "mma ");
+        const char *after = split_at_wait(before);
+        *strstr(after, " LDG.E.128") = '\0';
+        cr_assert_gt(test_count(before, weight_load), 0);
+        for (const char *load = before; (load = strstr(load, weight_load)); load++)
+            for (long word = 0, first = strtol(load + strlen(weight_load), NULL, 10); word < 4; word++)
+                cr_assert_not(reads_register(after, first + word), "%s: R%ld in %s", problems[i],
+                              first + word, after);
     }
 }
 

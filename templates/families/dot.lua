@@ -53,7 +53,8 @@ end
 ---@return table<string, integer>
 function dot.default(job)
     return {
-        rows = (job.n >= 4096 or job.gates) and 2 or 1, warps = job.row_bytes >= 4096 and 4 or 2, depth = 4, early = 0,
+        rows = (job.n >= 4 * job.target.sm_count or job.gates) and 2 or 1, warps = job.row_bytes >= 4096 and 4 or 2, depth = 4,
+        early = job.chained and 1 or 0,
         aligned = reader.allows_wide_loads(job) and 1 or 0,
     }
 end
@@ -124,8 +125,10 @@ function dot.generals(target)
         })
     end
     for _, kind in ipairs(generals({ "bf16", "f16", "f32" })) do
-        if not kind.format.codes then
+        if kind.format.name == "f32" or not kind.format.codes and target.warp_width == 64 then -- otherwise mma is faster
             add(kind.bare, 30, { { "batch", most = 1 } }, { batch = 1, rows = 2, depth = 4 })
+        end
+        if not kind.format.codes then
             add(kind.pattern, 30, { { "batch", most = 1 } }, { batch = 1, rows = 4, depth = 2 })
         end
         if kind.format.name == "f32" then

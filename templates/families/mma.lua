@@ -14,9 +14,10 @@ local mma = {
     tags = { "deterministic" },
     summary = "tensor cores fed straight from memory; a block owns some rows, and its warps split k",
     -- With prefetch_rest=1 it asks L2, before the wait, for the weights that the ring cannot hold.
+    -- segments: chunks of a row that one load of a warp takes. Each has a row of the tile, so a tile has fewer rows of W and x.
     parameters = {
         rows = { 1, 64 }, warps = { 1, 32 }, depth = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 }, prefetch_rest = { 0, 1 },
-        batch_blocks = { 1, 8, absent = 1 },
+        batch_blocks = { 1, 8, absent = 1 }, segments = { 1, 8, absent = 1 },
     },
 }
 
@@ -37,17 +38,30 @@ function mma.priority(job)
     return job.batch <= 16 and not job.format.blocked and 20 or 5
 end
 
+-- Enough segments for x to fill its tile, and at least two, with which every load takes whole cache lines.
+local function segments_for(job)
+    local segments, chunks = 8, job.k // reader.describe(job, {}).chunk
+    while chunks % segments ~= 0 or segments > 2 and segments * job.batch > job.tile_batch do
+        segments = segments // 2
+    end
+    return job.format.blocked and 1 or segments
+end
+
+local function prefetch_choices(job)
+    return job.target.has.bulk_copy and job.brief and { 0, 1 } or { 0 }
+end
+
 -- For a brief launch, rings that hold all the weights. A grid of half the SMs leaves the others to the next kernel.
-local function covering_spaces(job)
-    local spaces, chunks = {}, job.k // reader.describe(job, {}).chunk
+local function covering_spaces(job, segments)
+    local spaces, spans = {}, job.k // reader.describe(job, {}).chunk // segments
     for _, batch_blocks in ipairs(overlap.batch_splits(job)) do
         local function even_share(blocks)
             return util.pad(math.max(4, util.ceil_div(job.n * batch_blocks, blocks)), 0, 4)
         end
-        for _, warps in ipairs({ 8, 12, 16 }) do
+        for _, warps in ipairs({ 6, 8, 12, 16 }) do
             table.insert(spaces, {
                 rows = { even_share(job.target.sm_count), even_share(job.target.sm_count * 3 // 4), even_share(job.target.sm_count // 2) },
-                warps = { warps }, depth = { util.ceil_div(chunks, warps) }, batch_blocks = { batch_blocks },
+                warps = { warps }, depth = { util.ceil_div(spans, warps) }, batch_blocks = { batch_blocks }, segments = { segments },
                 early = { 0 }, fill = { 0 }, prefetch_rest = { 0 },
             })
         end
@@ -55,30 +69,60 @@ local function covering_spaces(job)
     return spaces
 end
 
----@param job table
----@return table<string, integer[]>[]
-function mma.space(job)
+local function space_of_whole_tiles(job)
     local rows = { 8, 16, 32, 64 }
     -- Narrow layers cannot fill the SMs evenly with whole tiles, so a block may leave part of a tile idle.
     for blocks_per_sm = 1, job.repacked and 0 or 2 do
         local even_share = math.max(4, util.ceil_div(job.n, blocks_per_sm * job.target.sm_count))
         table.insert(rows, util.pad(even_share, 0, job.gates and 2 or 1))
     end
-    return util.extend({ {
+    return {
         rows = rows, warps = job.repacked and { 3, 4, 6, 8 } or { 4, 8, 16 }, depth = job.repacked and { 1, 2 } or { 2, 4, 8 },
-        early = overlap.choices(job), fill = overlap.choices(job),
-        prefetch_rest = job.target.has.bulk_copy and job.brief and { 0, 1 } or { 0 },
-    } }, job.brief and not job.format.blocked and covering_spaces(job) or {})
+        early = overlap.choices(job), fill = overlap.choices(job), prefetch_rest = prefetch_choices(job),
+    }
+end
+
+local function space_of_segments(job, segments)
+    local half_tile = 8 // segments
+    local even_share = util.pad(util.ceil_div(job.n, job.target.sm_count), 0, math.max(half_tile, job.gates and 2 or 1))
+    local spans = job.k // reader.describe(job, {}).chunk // segments
+    return {
+        rows = { half_tile, 2 * half_tile, 4 * half_tile, job.chained and even_share <= 32 and even_share or nil },
+        warps = spans % 3 == 0 and spans < 256 and { 2, 4, 6, 8, 12, 16 } or { 2, 4, 8, 16 }, depth = { 2, 4, 8 }, segments = { segments },
+        early = overlap.choices(job), fill = overlap.choices(job), prefetch_rest = { 0 },
+    }
+end
+
+---@param job table
+---@return table<string, integer[]>[]
+function mma.space(job)
+    local segments = segments_for(job)
+    local spaces, covers = {}, job.brief and not job.format.blocked
+    if segments > 1 then
+        spaces = util.extend({ space_of_segments(job, segments) }, covers and covering_spaces(job, 2) or {})
+    end
+    -- With segments=1 tall blocks take fewer registers, which pays where they must share an SM with the next kernel's.
+    if segments == 1 or job.chained or job.fused or job.format.codes or job.target.arch ~= "sm_90" then
+        util.extend(util.extend(spaces, { space_of_whole_tiles(job) }), covers and covering_spaces(job, 1) or {})
+    end
+    return spaces
 end
 
 ---@param job table
 ---@return table<string, integer>
 function mma.default(job)
-    local wide = job.n >= 16 * job.target.sm_count
-    return {
+    local wide, segments = job.n >= 16 * job.target.sm_count, math.min(4, segments_for(job))
+    local parameters = { early = 0, fill = 0, prefetch_rest = 0 }
+    if segments > 1 and not job.format.codes then
+        local rounds = util.ceil_div(job.k, 8 * segments * reader.describe(job, {}).chunk)
+        return merge(parameters, {
+            rows = (job.norms and 32 or 16) // segments, warps = 8, depth = (rounds < 4 or job.norms) and 2 or 4, segments = segments,
+            early = job.chained and 1 or 0,
+        })
+    end
+    return merge(parameters, {
         rows = wide and (job.batch > 8 and 32 or 16) or 8, warps = wide and 4 or 8, depth = job.repacked and 1 or 4,
-        early = 0, fill = 0, prefetch_rest = 0,
-    }
+    })
 end
 
 ---@param job table
@@ -86,8 +130,8 @@ end
 ---@return table
 function mma.derive(job, shape)
     local threads = shape.warps * job.target.warp_width
-    local read, tiled = reader.describe(job, { held = true }), tiles.describe(job, shape.rows, job.batch)
-    local span = not job.format.blocked and shape.depth % 2 == 0
+    local read, tiled = reader.describe(job, { held = true }), tiles.describe(job, shape.rows, job.batch, shape.segments)
+    local span = shape.segments > 1 and shape.segments or not job.format.blocked and shape.depth % 2 == 0
         and (not job.k or job.k % (2 * shape.warps * read.chunk) == 0) and 2 or 1
     -- x comes from a cache, so it need not be asked for as early as the weights.
     local x_round = (tiled.batch_tiles + (job.norms and 1 or 0)) * read.input_registers
@@ -95,15 +139,17 @@ function mma.derive(job, shape)
     while x_depth % 2 == 0 and x_depth * x_round > 32 do
         x_depth = x_depth // 2
     end
+    local low_apart = job.norms and job.dtype == "f16" -- the two parts of the gained x have different units
     return {
         blocks = job.n and overlap.blocks(job, shape.rows, shape.fill) * shape.batch_blocks,
-        threads = threads, reader = read, tiles = tiled, span = span, x_depth = x_depth,
+        threads = threads, reader = read, tiles = tiled, span = span, x_depth = x_depth, low_apart = low_apart,
         registers = shape.depth * tiled.lane_rows * read.registers + x_depth * x_round + tiled.sums
-            + (job.format.codes and 40 + tiled.sums or 24) + (job.k and 0 or 16) + (job.fused and 8 or 0) + (job.norms and tiled.sums or 0)
+            + (job.format.codes and 40 + tiled.sums or 24) + (job.k and 0 or 16) + (job.fused and 8 or 0) + (low_apart and tiled.sums or 0)
             + (job.problem.scales == "block" and 8 + 2 * shape.depth * tiled.lane_rows or 0),
-        rounds = ring.rounds(job, shape.warps * read.chunk, shape.depth, read.chunk // 16 * tiled.count * (job.format.codes and 3 or 1)),
+        rounds = ring.rounds(job, shape.warps * shape.segments * read.chunk, shape.depth,
+            read.chunk // 16 * tiled.count * (job.format.codes and 3 or 1)),
         partials = partials(job, {
-            rows = shape.rows, room = tiled.lane_rows * 16 // job.lane_rows, columns = tiled.columns,
+            rows = shape.rows, room = tiled.lane_rows * 16 // job.lane_rows // shape.segments, columns = tiled.columns,
             shares = shape.warps, threads = threads, blocks = overlap.blocks(job, shape.rows, shape.fill),
         }),
     }
@@ -116,6 +162,10 @@ end
 function mma.check(job, shape)
     if shape.registers > math.min(232, 65536 // shape.threads) then
         return nil, "its weights, inputs and sums would not fit in registers"
+    elseif shape.segments & shape.segments - 1 ~= 0 then
+        return nil, "segments must be a power of two"
+    elseif job.k and job.k % (shape.segments * shape.reader.chunk) ~= 0 then
+        return nil, ("k=%d is not a multiple of %d"):format(job.k, shape.segments * shape.reader.chunk)
     end
     return overlap.check(job, shape.rows, shape.fill)
 end
@@ -127,8 +177,9 @@ function mma.promising(job, shape)
     local blocks, sm_count = util.ceil_div(job.n, shape.rows) * shape.batch_blocks, job.target.sm_count
     return job.batch <= 16 and (job.repacked or not job.format.blocked)
         and (shape.rows <= 8 or blocks >= sm_count * (job.brief and shape.rounds.covered and 1 or 2) // 3)
-        and (shape.rows > 8 or blocks <= 4 * sm_count)
-        and (shape.rows >= 16 or not job.repacked) and shape.warps * shape.reader.chunk <= job.k
+        and (shape.rows > 8 or blocks <= 4 * sm_count or shape.segments > 1)
+        and (shape.segments == 1 or blocks * shape.warps >= 2 * sm_count and shape.rounds.count <= 16 * shape.depth)
+        and (shape.rows >= 16 or not job.repacked) and shape.warps * shape.segments * shape.reader.chunk <= job.k
         and (not job.repacked or job.k % (shape.warps * shape.reader.chunk) == 0 or shape.warps == 4)
         and ring.is_needed(shape, job.repacked and 1 or 2) and (shape.prefetch_rest == 0 or not shape.rounds.covered)
         and (shape.fill == 0 or overlap.is_worth_filling(job, shape.rows))
@@ -142,7 +193,7 @@ function mma.launch(job, shape)
     local roomy = job.brief and shape.rounds.covered and shape.blocks <= job.target.sm_count
     return {
         threads = shape.threads, shared_bytes = shape.partials.bytes, grid = overlap.grid(job, shape.rows, shape.fill),
-        registers = shape.registers + (roomy and 16 or 0), guards = reader.guards(job, shape.reader.chunk),
+        registers = shape.registers + (roomy and 16 or 0), guards = reader.guards(job, shape.segments * shape.reader.chunk),
     }
 end
 
@@ -150,17 +201,21 @@ end
 ---@return table[]
 function mma.generals(target)
     local list = {}
-    local function add(pattern, when, parameters)
+    local function add(pattern, priority, when, parameters)
         parameters = merge({ early = 0, fill = 0, prefetch_rest = 0 }, parameters)
-        table.insert(list, { pattern = pattern, priority = 20, when = when, parameters = parameters })
+        table.insert(list, { pattern = pattern, priority = priority, when = when, parameters = parameters })
     end
     for _, kind in ipairs(target.has.tensor_cores and generals({ "bf16", "f16" }) or {}) do
         if not kind.format.codes then
+            if target.warp_width == 32 then
+                add(kind.bare, 35, { { "batch", most = 2 } }, { batch = 2, rows = 4, warps = 8, depth = 2, segments = 4 })
+                add(kind.bare, 35, { { "batch", most = 4 } }, { batch = 4, rows = 8, warps = 8, depth = 4, segments = 2 })
+            end
             local narrow = { { "batch", most = 8 }, { "n", most = 16 * target.sm_count } }
-            add(kind.bare, narrow, { batch = 8, rows = 8, warps = 8, depth = 8 })
-            add(kind.bare, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 4, depth = 4 })
-            add(kind.bare, { { "batch", most = 16 } }, { batch = 16, rows = 16, warps = 8, depth = 4 })
-            add(kind.pattern, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 8, depth = 4 })
+            add(kind.bare, 20, narrow, { batch = 8, rows = 8, warps = 8, depth = 4, segments = 2 })
+            add(kind.bare, 20, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 4, depth = 4 })
+            add(kind.bare, 20, { { "batch", most = 16 } }, { batch = 16, rows = 16, warps = 8, depth = 4 })
+            add(kind.pattern, 20, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 8, depth = 4 })
         end
     end
     return list

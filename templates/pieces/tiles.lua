@@ -29,17 +29,19 @@ end
 ---@param job table
 ---@param rows integer that one warp multiplies
 ---@param columns integer of x
+---@param segments integer? rows of a tile that each row of W or x takes, each with another part of k
 ---@return table
-function tiles.describe(job, rows, columns)
-    local batch_tiles = util.ceil_div(columns, job.tile_batch)
-    local count = util.ceil_div(rows, 16)
+function tiles.describe(job, rows, columns, segments)
+    segments = segments or 1
+    local batch_tiles = util.ceil_div(columns * segments, job.tile_batch)
+    local count = util.ceil_div(rows * segments, 16)
     local too_large, negated = excess(job)
     return util.strict({
-        count = count, batch_tiles = batch_tiles,
-        lane_rows = util.ceil_div(rows * job.lane_rows, 16),
+        count = count, batch_tiles = batch_tiles, segments = segments,
+        lane_rows = util.ceil_div(rows * segments * job.lane_rows, 16),
         sums = 4 * count * batch_tiles,
         -- Batches that fill the same tiles get the same code. At batch 1 half of each lane's sums fall away.
-        columns = columns == 1 and 1 or batch_tiles * job.tile_batch,
+        columns = columns == 1 and 1 or batch_tiles * job.tile_batch // segments,
         excess = too_large, negated_excess = negated and ("0x%08x"):format(negated * 0x10001),
         -- The excess comes off the sums if that needs few extra products, or the minimums need them anyway.
         sums_x = job.format.minimum or too_large and batch_tiles < count,
