@@ -129,14 +129,12 @@ static size_t count_stale(test_device *device, test_shape shape, operands which,
     return stale;
 }
 
-/* The driver alone orders plain launches, so there the quantised formats get a tenth of the 10,000. */
 static void expect_fresh(test_shape small, operands which) {
     test_device *device = test_device_open("cuda");
     FOR_EACH_SHAPE(test_every_kernel(device, small)) {
-        const int rounds = ROUNDS_OF_10000 / (shape->chained || sc_is_float(shape->weights) ? 1 : 10);
-        const size_t stale = count_stale(device, *shape, which, rounds);
+        const size_t stale = count_stale(device, *shape, which, ROUNDS_OF_10000);
         cr_expect_eq(stale, 0, "%s, by %s: %zu of %d were wrong", test_shape_spell(*shape), shape->variant,
-                     stale, rounds * LAUNCHES);
+                     stale, ROUNDS_OF_10000 * LAUNCHES);
     }
 }
 
