@@ -125,10 +125,8 @@ function dot.generals(target)
         })
     end
     for _, kind in ipairs(generals({ "bf16", "f16", "f32" })) do
-        if kind.format.name == "f32" or not kind.format.codes and target.warp_width == 64 then -- otherwise mma is faster
-            add(kind.bare, 30, { { "batch", most = 1 } }, { batch = 1, rows = 2, depth = 4 })
-        end
         if not kind.format.codes then
+            add(kind.bare, 30, { { "batch", most = 1 } }, { batch = 1, rows = 2, depth = 4 })
             add(kind.pattern, 30, { { "batch", most = 1 } }, { batch = 1, rows = 4, depth = 2 })
         end
         if kind.format.name == "f32" then

@@ -208,8 +208,9 @@ function mma.generals(target)
     for _, kind in ipairs(target.has.tensor_cores and generals({ "bf16", "f16" }) or {}) do
         if not kind.format.codes then
             if target.warp_width == 32 then
-                add(kind.bare, 35, { { "batch", most = 2 } }, { batch = 2, rows = 4, warps = 8, depth = 2, segments = 4 })
-                add(kind.bare, 35, { { "batch", most = 4 } }, { batch = 4, rows = 8, warps = 8, depth = 4, segments = 2 })
+                local long = { "k", least = 1025 } -- or a block has too little to do
+                add(kind.bare, 35, { { "batch", most = 2 }, long }, { batch = 2, rows = 4, warps = 8, depth = 2, segments = 4 })
+                add(kind.bare, 20, { { "batch", least = 3, most = 4 }, long }, { batch = 4, rows = 8, warps = 8, depth = 4, segments = 2 })
             end
             local narrow = { { "batch", most = 8 }, { "n", most = 16 * target.sm_count } }
             add(kind.bare, 20, narrow, { batch = 8, rows = 8, warps = 8, depth = 4, segments = 2 })

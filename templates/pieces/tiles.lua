@@ -33,7 +33,8 @@ end
 ---@return table
 function tiles.describe(job, rows, columns, segments)
     segments = segments or 1
-    local batch_tiles = util.ceil_div(columns * segments, job.tile_batch)
+    -- Batches 9 to 16 get the same code whatever the segments, and so what suits one suits them all.
+    local batch_tiles = util.ceil_div(util.pad(columns, 0, columns > job.tile_batch and job.tile_batch or 1) * segments, job.tile_batch)
     local count = util.ceil_div(rows * segments, 16)
     local too_large, negated = excess(job)
     return util.strict({
