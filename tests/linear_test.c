@@ -33,6 +33,15 @@ DEVICE_TEST(linear, general_kernels_at_odd_sizes) {
                                                         .has_bias = (s + b) % 2, .chained = s % 2});
 }
 
+DEVICE_TEST(linear, general_kernels_for_few_long_rows) {
+    for (size_t t = 0; t < 2; t++)
+        for (int64_t batch = 1; batch <= 4; batch++) {
+            const test_shape shape = {
+                43, 2432, batch, dtypes[t], .has_bias = true, .has_residual = batch % 2};
+            ASSERT_CONTAINS(test_product_check(device, shape), batch <= 2 ? "segments=4" : "batch=4");
+        }
+}
+
 /* The rows start where wide loads may, but such a load at a row's end would bring in the NaN that follows. */
 DEVICE_TEST(linear, odd_k_in_aligned_rows) {
     static const int64_t lengths[] = {1, 7, 37, 68, 255, 1031};
