@@ -43,8 +43,7 @@ Test(cross_machine_code, a_full_ring_of_weights_is_loaded_before_the_wait_and_x_
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         char *before = disassemble(cases[i][0], cases[i][1]);
         const char *after = split_at_wait(before);
-        cr_assert_eq(test_count(before, " LDG.E.NA.LTC256B.128"), 8, "%s: four rounds of two rows",
-                     cases[i][1]);
+        cr_assert_eq(test_count(before, " LDG.E.NA."), 8, "%s: four rounds of two rows", cases[i][1]);
         cr_assert_eq(test_count(before, " LDG") + test_count(before, " LD."), 8, "%s: another load",
                      cases[i][1]);
         cr_assert_gt(test_count(after, " LDG.E.128"), 0);
@@ -63,7 +62,7 @@ static bool reads_register(const char *code, long number) {
 Test(cross_machine_code, x_is_asked_for_before_any_weight_is_used) {
     static const char *const problems[] = {"linear n=4096 k=4096 batch=4 dtype=bf16",
                                            "linear n=1536 k=6912 batch=8 dtype=bf16 residual=1"};
-    static const char weight_load[] = "LDG.E.NA.LTC256B.128 R";
+    static const char weight_load[] = "LDG.E.NA.128 R";
     for (size_t i = 0; i < SC_COUNT(problems); i++) {
         char *before = disassemble(problems[i], "mma ");
         const char *after = split_at_wait(before);

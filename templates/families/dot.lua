@@ -14,8 +14,10 @@ local dot = {
     summary = "CUDA cores; a block owns a few rows, and its threads split k",
     tags = { "deterministic", "portable" },
     -- With aligned=0 it loads one element at a time, and takes any address, stride and k.
+    -- With wide_fetch=1 each load has L2 fetch 256 bytes.
     parameters = {
         rows = { 1, 16 }, warps = { 1, 32 }, depth = { 1, 16 }, aligned = { 0, 1 }, early = { 0, 1 }, batch_blocks = { 1, 8, absent = 1 },
+        wide_fetch = { 0, 1, absent = 1 },
     },
 }
 
@@ -37,7 +39,7 @@ end
 function dot.space(job)
     local spaces = { {
         rows = { 1, 2, 4, 8 }, warps = { 1, 2, 4, 8 }, depth = { 2, 4, 8 }, early = overlap.choices(job),
-        aligned = { reader.allows_wide_loads(job) and 1 or 0 },
+        aligned = { reader.allows_wide_loads(job) and 1 or 0 }, wide_fetch = reader.fetch_choices(job),
     } }
     -- A brief launch does best with just enough threads to hold a row in one round or two.
     for depth = 1, job.brief and 2 or 0 do
@@ -54,7 +56,7 @@ end
 function dot.default(job)
     return {
         rows = (job.n >= 4 * job.target.sm_count or job.gates) and 2 or 1, warps = job.row_bytes >= 4096 and 4 or 2, depth = 4,
-        early = job.chained and 1 or 0,
+        early = job.chained and 1 or 0, wide_fetch = reader.fetch_choices(job)[1],
         aligned = reader.allows_wide_loads(job) and 1 or 0,
     }
 end
@@ -64,7 +66,7 @@ end
 ---@return table
 function dot.derive(job, shape)
     local threads = shape.warps * job.target.warp_width
-    local read = reader.describe(job, { unaligned = shape.aligned == 0, held = not job.format.blocked })
+    local read = reader.describe(job, { unaligned = shape.aligned == 0, held = not job.format.blocked, exact = shape.wide_fetch == 0 })
     local work = read.chunk // 16 * shape.rows * util.ceil_div(job.batch, 2)
     return {
         threads = threads, reader = read, registers = shape.rows * (shape.depth * read.registers + job.batch + 2)
@@ -74,7 +76,7 @@ function dot.derive(job, shape)
         rounds = ring.rounds(job, threads // 4 * read.chunk, shape.depth, work),
         partials = partials(job, {
             rows = shape.rows, columns = job.batch, shares = shape.warps, threads = threads,
-            blocks = overlap.blocks(job, shape.rows, 0),
+            blocks = overlap.blocks(job, shape.rows, 0), adjacent = not job.format.codes,
         }),
     }
 end
@@ -118,7 +120,7 @@ end
 function dot.generals(target)
     local list = {}
     local function add(pattern, priority, when, parameters)
-        parameters = merge({ early = 0, aligned = 1, warps = 128 // target.warp_width }, parameters)
+        parameters = merge({ early = 0, wide_fetch = 0, aligned = 1, warps = 128 // target.warp_width }, parameters)
         table.insert(list, {
             pattern = pattern, priority = priority, when = when, parameters = parameters,
             tags = #when == 0 and { "batch-invariant" } or {},

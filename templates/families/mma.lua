@@ -15,9 +15,10 @@ local mma = {
     summary = "tensor cores fed straight from memory; a block owns some rows, and its warps split k",
     -- With prefetch_rest=1 it asks L2, before the wait, for the weights that the ring cannot hold.
     -- segments: chunks of a row that one load of a warp takes. Each has a row of the tile, so a tile has fewer rows of W and x.
+    -- With wide_fetch=1 each load has L2 fetch 256 bytes.
     parameters = {
         rows = { 1, 64 }, warps = { 1, 32 }, depth = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 }, prefetch_rest = { 0, 1 },
-        batch_blocks = { 1, 8, absent = 1 }, segments = { 1, 8, absent = 1 },
+        batch_blocks = { 1, 8, absent = 1 }, segments = { 1, 8, absent = 1 }, wide_fetch = { 0, 1, absent = 1 },
     },
 }
 
@@ -62,7 +63,7 @@ local function covering_spaces(job, segments)
             table.insert(spaces, {
                 rows = { even_share(job.target.sm_count), even_share(job.target.sm_count * 3 // 4), even_share(job.target.sm_count // 2) },
                 warps = { warps }, depth = { util.ceil_div(spans, warps) }, batch_blocks = { batch_blocks }, segments = { segments },
-                early = { 0 }, fill = { 0 }, prefetch_rest = { 0 },
+                early = { 0 }, fill = { 0 }, prefetch_rest = { 0 }, wide_fetch = segments > 1 and reader.fetch_choices(job) or { 1 },
             })
         end
     end
@@ -89,7 +90,7 @@ local function space_of_segments(job, segments)
     return {
         rows = { half_tile, 2 * half_tile, 4 * half_tile, job.chained and even_share <= 32 and even_share or nil },
         warps = spans % 3 == 0 and spans < 256 and { 2, 4, 6, 8, 12, 16 } or { 2, 4, 8, 16 }, depth = { 2, 4, 8 }, segments = { segments },
-        early = overlap.choices(job), fill = overlap.choices(job), prefetch_rest = { 0 },
+        early = overlap.choices(job), fill = overlap.choices(job), prefetch_rest = { 0 }, wide_fetch = reader.fetch_choices(job),
     }
 end
 
@@ -117,7 +118,7 @@ function mma.default(job)
         local rounds = util.ceil_div(job.k, 8 * segments * reader.describe(job, {}).chunk)
         return merge(parameters, {
             rows = (job.norms and 32 or 16) // segments, warps = 8, depth = (rounds < 4 or job.norms) and 2 or 4, segments = segments,
-            early = job.chained and 1 or 0,
+            early = job.chained and 1 or 0, wide_fetch = reader.fetch_choices(job)[1],
         })
     end
     return merge(parameters, {
@@ -130,7 +131,8 @@ end
 ---@return table
 function mma.derive(job, shape)
     local threads = shape.warps * job.target.warp_width
-    local read, tiled = reader.describe(job, { held = true }), tiles.describe(job, shape.rows, job.batch, shape.segments)
+    local read = reader.describe(job, { held = true, exact = shape.wide_fetch == 0 })
+    local tiled = tiles.describe(job, shape.rows, job.batch, shape.segments)
     local span = shape.segments > 1 and shape.segments or not job.format.blocked and shape.depth % 2 == 0
         and (not job.k or job.k % (2 * shape.warps * read.chunk) == 0) and 2 or 1
     -- x comes from a cache, so it need not be asked for as early as the weights.
@@ -150,7 +152,8 @@ function mma.derive(job, shape)
             read.chunk // 16 * tiled.count * (job.format.codes and 3 or 1)),
         partials = partials(job, {
             rows = shape.rows, room = tiled.lane_rows * 16 // job.lane_rows // shape.segments, columns = tiled.columns,
-            shares = shape.warps, threads = threads, blocks = overlap.blocks(job, shape.rows, shape.fill),
+            shares = shape.warps * tiled.shares, square_shares = shape.warps, adjacent = tiled.shares > 1,
+            threads = threads, blocks = overlap.blocks(job, shape.rows, shape.fill),
         }),
     }
 end
@@ -202,7 +205,7 @@ end
 function mma.generals(target)
     local list = {}
     local function add(pattern, priority, when, parameters)
-        parameters = merge({ early = 0, fill = 0, prefetch_rest = 0 }, parameters)
+        parameters = merge({ early = 0, fill = 0, prefetch_rest = 0, wide_fetch = parameters.segments and 0 or 1 }, parameters)
         table.insert(list, { pattern = pattern, priority = priority, when = when, parameters = parameters })
     end
     for _, kind in ipairs(target.has.tensor_cores and generals({ "bf16", "f16" }) or {}) do

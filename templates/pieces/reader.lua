@@ -28,9 +28,9 @@ function reader.row_alignment(job)
 end
 
 ---@param job table
----@param options {shared: boolean?, unaligned: boolean?, held: boolean?, paired: boolean?}
+---@param options {shared: boolean?, unaligned: boolean?, held: boolean?, paired: boolean?, exact: boolean?}
 ---  shared: the chunks lie in shared memory. unaligned: nothing is known of addresses, strides or k.
----  held: load_inputs reads x at once, not as it is used.
+---  held: load_inputs reads x at once, not as it is used. exact: L2 fetches no weights but those that a load asks for.
 ---  paired: of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, for a product that reads x by itself.
 ---@return Reader
 function reader.describe(job, options)
@@ -43,7 +43,7 @@ function reader.describe(job, options)
     local layout = job.repacked and repack.layout(format)
     return util.strict({
         shared = options.shared or false, unaligned = options.unaligned or false, held = options.held or false,
-        paired = options.paired or false,
+        paired = options.paired or false, exact = options.exact or false,
         chunk = chunk, chunk_bytes = chunk_bytes, layout = layout,
         run = format.blocked and 4 or chunk // 4,
         strip_rows = layout and repack.ROWS or 1,
@@ -51,6 +51,13 @@ function reader.describe(job, options)
         registers = layout and (layout.lane_bytes + layout.common_bytes + 3) // 4 or 4,
         input_registers = chunk * job.element_bytes // 16,
     })
+end
+
+---The values of wide_fetch to try in a kernel whose loads take whole cache lines. The first is the default.
+---@param job table
+---@return integer[]
+function reader.fetch_choices(job)
+    return job.target.language == "cuda" and not job.format.blocked and { 0, 1 } or { 1 }
 end
 
 ---Whether the rows of a specialised problem allow wide loads.

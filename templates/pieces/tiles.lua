@@ -37,12 +37,15 @@ function tiles.describe(job, rows, columns, segments)
     local batch_tiles = util.ceil_div(util.pad(columns, 0, columns > job.tile_batch and job.tile_batch or 1) * segments, job.tile_batch)
     local count = util.ceil_div(rows * segments, 16)
     local too_large, negated = excess(job)
+    -- Batches that fill the same tiles get the same code. At batch 1 half of each lane's sums fall away.
+    columns = columns == 1 and 1 or batch_tiles * job.tile_batch // segments
     return util.strict({
         count = count, batch_tiles = batch_tiles, segments = segments,
         lane_rows = util.ceil_div(rows * segments * job.lane_rows, 16),
         sums = 4 * count * batch_tiles,
-        -- Batches that fill the same tiles get the same code. At batch 1 half of each lane's sums fall away.
-        columns = columns == 1 and 1 or batch_tiles * job.tile_batch // segments,
+        columns = columns,
+        -- Of each output, that the warp leaves. Where there are few outputs, a second is quicker than a shuffle.
+        shares = segments > 1 and rows * columns <= 64 and 2 or 1,
         excess = too_large, negated_excess = negated and ("0x%08x"):format(negated * 0x10001),
         -- The excess comes off the sums if that needs few extra products, or the minimums need them anyway.
         sums_x = job.format.minimum or too_large and batch_tiles < count,
