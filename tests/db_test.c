@@ -105,7 +105,7 @@ Test(db, a_problem_borrows_from_a_twin_and_from_no_other) {
     };
     sc_record record = make_record(0, "A", 0, 1, 1);
     SC_SET_TEXT(record.problem, "linear n=16 k=4096 batch=8 dtype=bf16");
-    SC_SET_TEXT(record.variant, "mma depth=3 early=0 fill=0 prefetch_rest=0 rows=6 warps=5");
+    SC_SET_TEXT(record.variant, "mma depth=3 early=0 fill=0 rows=6 warps=5");
     sc_database *database = begin("a");
     ASSERT_OK(sc_database_put(database, SC_WINNERS, &record));
     finish(database);

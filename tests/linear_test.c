@@ -177,8 +177,7 @@ static void check_segments(test_device *device) {
         *shape = cases[i];
         shape->n = 37;
         shape->k = 1280;
-        shape->variant =
-            test_text("mma batch_blocks=1 depth=2 early=0 fill=0 prefetch_rest=0 %s", cases[i].variant);
+        shape->variant = test_text("mma batch_blocks=1 depth=2 early=0 fill=0 %s", cases[i].variant);
     }
     test_specialise(device, shapes);
     FOR_EACH_SHAPE(shapes) {

@@ -112,10 +112,9 @@ Test(template, an_invalid_variant_is_refused_with_the_reason) {
     static const char *const cases[][2] = {
         {"blas", "'blas' is not a family of linear"},
         {"mma depth=2", "mma needs a value for early"},
-        {"mma depth=2 early=0 fill=0 prefetch_rest=0 rows=16 warps=0", "warps=0 is not between 1 and 32"},
-        {"mma depth=2 early=0 fill=0 prefetch_rest=0 rows=16 warps=4 colour=1",
-         "mma has no parameter colour"},
-        {"mma depth=16 early=0 fill=0 prefetch_rest=0 rows=64 warps=4", "would not fit in registers"},
+        {"mma depth=2 early=0 fill=0 rows=16 warps=0", "warps=0 is not between 1 and 32"},
+        {"mma depth=2 early=0 fill=0 rows=16 warps=4 colour=1", "mma has no parameter colour"},
+        {"mma depth=16 early=0 fill=0 rows=64 warps=4", "would not fit in registers"},
     };
     for (size_t i = 0; i < SC_COUNT(cases); i++)
         ASSERT_EXIT(RUN_TOOL("gen", PROBLEM, "--arch", "sm_90", "--variant", cases[i][0]), 2, cases[i][1]);

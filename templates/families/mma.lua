@@ -13,11 +13,10 @@ local mma = {
     needs = { features = { "tensor_cores" }, dtypes = { "bf16", "f16" } },
     tags = { "deterministic" },
     summary = "tensor cores fed straight from memory; a block owns some rows, and its warps split k",
-    -- With prefetch_rest=1 it asks L2, before the wait, for the weights that the ring cannot hold.
     -- segments: chunks of a row that one load of a warp takes. Each has a row of the tile, so a tile has fewer rows of W and x.
     -- With wide_fetch=1 each load has L2 fetch 256 bytes.
     parameters = {
-        rows = { 1, 64 }, warps = { 1, 32 }, depth = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 }, prefetch_rest = { 0, 1 },
+        rows = { 1, 64 }, warps = { 1, 32 }, depth = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 },
         batch_blocks = { 1, 8, absent = 1 }, segments = { 1, 8, absent = 1 }, wide_fetch = { 0, 1, absent = 1 },
     },
 }
@@ -48,10 +47,6 @@ local function segments_for(job)
     return job.format.blocked and 1 or segments
 end
 
-local function prefetch_choices(job)
-    return job.target.has.bulk_copy and job.brief and { 0, 1 } or { 0 }
-end
-
 -- For a brief launch, rings that hold all the weights. A grid of half the SMs leaves the others to the next kernel.
 local function covering_spaces(job, segments)
     local spaces, spans = {}, job.k // reader.describe(job, {}).chunk // segments
@@ -63,7 +58,7 @@ local function covering_spaces(job, segments)
             table.insert(spaces, {
                 rows = { even_share(job.target.sm_count), even_share(job.target.sm_count * 3 // 4), even_share(job.target.sm_count // 2) },
                 warps = { warps }, depth = { util.ceil_div(spans, warps) }, batch_blocks = { batch_blocks }, segments = { segments },
-                early = { 0 }, fill = { 0 }, prefetch_rest = { 0 }, wide_fetch = segments > 1 and reader.fetch_choices(job) or { 1 },
+                early = { 0 }, fill = { 0 }, wide_fetch = segments > 1 and reader.fetch_choices(job) or { 1 },
             })
         end
     end
@@ -79,7 +74,7 @@ local function space_of_whole_tiles(job)
     end
     return {
         rows = rows, warps = job.repacked and { 3, 4, 6, 8 } or { 4, 8, 16 }, depth = job.repacked and { 1, 2 } or { 2, 4, 8 },
-        early = overlap.choices(job), fill = overlap.choices(job), prefetch_rest = prefetch_choices(job),
+        early = overlap.choices(job), fill = overlap.choices(job),
     }
 end
 
@@ -90,7 +85,7 @@ local function space_of_segments(job, segments)
     return {
         rows = { half_tile, 2 * half_tile, 4 * half_tile, job.chained and even_share <= 32 and even_share or nil },
         warps = spans % 3 == 0 and spans < 256 and { 2, 4, 6, 8, 12, 16 } or { 2, 4, 8, 16 }, depth = { 2, 4, 8 }, segments = { segments },
-        early = overlap.choices(job), fill = overlap.choices(job), prefetch_rest = { 0 }, wide_fetch = reader.fetch_choices(job),
+        early = overlap.choices(job), fill = overlap.choices(job), wide_fetch = reader.fetch_choices(job),
     }
 end
 
@@ -113,7 +108,7 @@ end
 ---@return table<string, integer>
 function mma.default(job)
     local wide, segments = job.n >= 16 * job.target.sm_count, math.min(4, segments_for(job))
-    local parameters = { early = 0, fill = 0, prefetch_rest = 0 }
+    local parameters = { early = 0, fill = 0 }
     if segments > 1 and not job.format.codes then
         local rounds = util.ceil_div(job.k, 8 * segments * reader.describe(job, {}).chunk)
         return merge(parameters, {
@@ -184,7 +179,7 @@ function mma.promising(job, shape)
         and (shape.segments == 1 or blocks * shape.warps >= 2 * sm_count and shape.rounds.count <= 16 * shape.depth)
         and (shape.rows >= 16 or not job.repacked) and shape.warps * shape.segments * shape.reader.chunk <= job.k
         and (not job.repacked or job.k % (shape.warps * shape.reader.chunk) == 0 or shape.warps == 4)
-        and ring.is_needed(shape, job.repacked and 1 or 2) and (shape.prefetch_rest == 0 or not shape.rounds.covered)
+        and ring.is_needed(shape, job.repacked and 1 or 2)
         and (shape.fill == 0 or overlap.is_worth_filling(job, shape.rows))
 end
 
@@ -205,7 +200,7 @@ end
 function mma.generals(target)
     local list = {}
     local function add(pattern, priority, when, parameters)
-        parameters = merge({ early = 0, fill = 0, prefetch_rest = 0, wide_fetch = parameters.segments and 0 or 1 }, parameters)
+        parameters = merge({ early = 0, fill = 0, wide_fetch = parameters.segments and 0 or 1 }, parameters)
         table.insert(list, { pattern = pattern, priority = priority, when = when, parameters = parameters })
     end
     for _, kind in ipairs(target.has.tensor_cores and generals({ "bf16", "f16" }) or {}) do

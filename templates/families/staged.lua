@@ -68,17 +68,18 @@ end
 
 -- Row warps, tiles of a warp, warps along k.
 local ARRANGEMENTS = {
-    { 1, 1, 4 }, { 1, 1, 6 }, { 1, 1, 8 }, { 2, 1, 2 }, { 2, 1, 3 }, { 2, 1, 4 }, { 2, 1, 8 }, { 3, 1, 2 }, { 3, 1, 4 },
+    { 1, 1, 4 }, { 1, 1, 6 }, { 1, 1, 7 }, { 1, 1, 8 }, { 2, 1, 2 }, { 2, 1, 3 }, { 2, 1, 4 }, { 2, 1, 8 }, { 3, 1, 2 }, { 3, 1, 4 },
     { 4, 1, 1 }, { 4, 1, 2 }, { 4, 1, 3 }, { 4, 1, 4 }, { 8, 1, 1 },
     { 1, 2, 4 }, { 1, 2, 6 }, { 1, 2, 8 }, { 2, 2, 2 }, { 2, 2, 3 }, { 2, 2, 4 }, { 2, 2, 6 }, { 4, 2, 1 }, { 4, 2, 2 }, { 7, 2, 1 },
     { 1, 3, 4 }, { 1, 3, 8 },
 }
 
 local function suits(job, row_warps, warp_tiles, k_warps)
+    local usual = k_warps & k_warps - 1 == 0
     if job.format.blocked then
-        return (k_warps % 3 ~= 0 or job.k % (256 * k_warps) == 0) and (row_warps * warp_tiles % 3 ~= 0 or job.n % 48 == 0)
+        return (usual or job.k % (256 * k_warps) == 0) and (row_warps * warp_tiles % 3 ~= 0 or job.n % 48 == 0)
     end
-    return k_warps % 3 ~= 0 and row_warps * k_warps <= 8 and (row_warps ~= 3 or job.n % 48 == 0)
+    return usual and row_warps * k_warps <= 8 and (row_warps ~= 3 or job.n % 48 == 0)
         and (warp_tiles == 1 or warp_tiles == 2 and (job.columns > 16 or job.format.codes))
 end
 
