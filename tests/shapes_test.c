@@ -60,11 +60,8 @@ Test(shapes, untidy_files_read_as_the_clean_one) {
 Test(shapes, utf16_of_either_byte_order) {
     static const char latin1[] = HEADER "\r\n" FIRST "\r\ncaf\xe9,4096,256,8,f16,q4_k,1\r\n";
     for (size_t big = 0; big < 2; big++) {
-        char wide[2 * sizeof latin1] = {0};
-        wide[big] = '\xff';
-        wide[1 - big] = '\xfe';
-        for (size_t i = 0; latin1[i]; i++)
-            wide[2 + 2 * i + big] = latin1[i];
+        char wide[2 * sizeof latin1];
+        test_to_utf16(latin1, big, wide);
         cr_expect_str_eq(listing(wide, sizeof wide), clean);
     }
 }

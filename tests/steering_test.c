@@ -173,11 +173,8 @@ Test(override, a_file_may_be_typed_loosely_joined_or_saved_as_utf16) {
         context, test_write("o", "linear: wide\n\xEF\xBB\xBFlinear k = 64 : Plain\xC2\xA0rows= 2\n")));
     cr_expect_str_eq(at_batch(context, NULL, 1), "plain rows=2 warps=4");
     for (size_t big = 0; big < 2; big++) {
-        char wide[2 * sizeof latin1] = {0};
-        wide[big] = '\xff';
-        wide[1 - big] = '\xfe';
-        for (size_t i = 0; latin1[i]; i++)
-            wide[2 + 2 * i + big] = latin1[i];
+        char wide[2 * sizeof latin1];
+        test_to_utf16(latin1, big, wide);
         context = open_h100();
         ASSERT_OK(shapecut_load_overrides(context, test_write_bytes("o", wide, sizeof wide)));
         cr_expect_str_eq(at_batch(context, NULL, 1), "plain rows=2 warps=4");

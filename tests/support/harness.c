@@ -80,6 +80,15 @@ const char *test_write(const char *name, const char *text) {
     return test_write_bytes(name, text, strlen(text));
 }
 
+void test_to_utf16(const char *latin1, bool big_endian, char *wide) {
+    wide[big_endian] = '\xff';
+    wide[!big_endian] = '\xfe';
+    for (size_t i = 0; latin1[i]; i++) {
+        wide[2 + 2 * i + big_endian] = latin1[i];
+        wide[2 + 2 * i + !big_endian] = 0;
+    }
+}
+
 char *test_read(const char *path, size_t *size) {
     sc_buffer contents = {0};
     ASSERT_OK(sc_file_read(path, SIZE_MAX, &contents));

@@ -45,6 +45,9 @@ const char *test_scratch(const char *name);
 const char *test_write_bytes(const char *name, const void *data, size_t size);
 const char *test_write(const char *name, const char *text);
 
+/* With a byte-order mark and no terminator, so `wide` takes twice the size of the string. */
+void test_to_utf16(const char *latin1, bool big_endian, char *wide);
+
 /* The contents, followed by a NUL. `size` may be NULL. */
 char *test_read(const char *path, size_t *size);
 
