@@ -93,6 +93,19 @@ DEVICE void write_output(const Call &call, u8 *address, float value) {
         put<u32>(address, float_to_f32(value));
 }
 
+// Unlike an index that differs between lanes, this leaves the words in registers.
+template <int COUNT> DEVICE u32 pick_word(const u32 (&words)[COUNT], int index) {
+    u32 left[COUNT];
+    UNROLL for (int i = 0; i < COUNT; i++)
+        left[i] = words[i];
+    UNROLL for (int bit = 1; bit < COUNT; bit *= 2)
+        UNROLL for (int i = 0; i < COUNT - bit; i += 2 * bit) {
+            const u32 even = left[i], odd = left[i + bit];
+            left[i] = index & bit ? odd : even;
+        }
+    return left[0];
+}
+
 // A block as its file stores it, `start` bytes past an address that is a multiple of 16.
 struct Block {
     const u8 *aligned;
@@ -110,7 +123,7 @@ DEVICE u32 block_bytes(Block block, int offset, int size) {
     const int at = block.start + offset;
     if (at % 4 == 0) { // neighbouring fields share one load
         const Vector around = ((const Vector *)block.aligned)[at / 16];
-        return around.word[at / 4 % 4];
+        return pick_word(around.word, at / 4 % 4);
     }
     return gather_bytes(block.aligned, block.start + offset, size);
 }
@@ -160,9 +173,9 @@ DEVICE Block block_of(const Chunk &chunk, int index) { return {chunk.bytes, inde
 // The lane's four of the 16 bytes at `offset` in the block.
 DEVICE u32 lane_word(Block block, int offset) { return gather_bytes(block.aligned + 4 * block.part, block.start + offset, 4); }
 
-DEVICE u32 k_quant_nibbles(Block block, int qs, int step) {
-    return lane_word(block, qs + step / 4 * 32 + step % 2 * 16) >> step / 2 % 2 * 4 & 0x0f0f0f0f;
-}
+DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
+
+DEVICE u32 k_quant_nibbles(Block block, int qs, int step) { return k_quant_bytes(block, qs, step) >> step / 2 % 2 * 4 & 0x0f0f0f0f; }
 
 DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }
 
@@ -174,7 +187,8 @@ DEVICE u32 chunk_codes(const Chunk &chunk, int step) {
 // of a word. The others have their low four bits in the last word, and their top two above the first four's.
 DEVICE u32 six_bit_fields(Block block, int field, int group) {
     const u32 word = block_bytes(block, 4 + 4 * field, 4);
-    return group < 4 ? word & 0x3f3f3f3f : (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    const u32 later = (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    return group < 4 ? word & 0x3f3f3f3f : later;
 }
 
 DEVICE float k_quant_field(Block block, int field, int group) {

@@ -243,12 +243,15 @@ struct Sums {
     float of[TILES][BATCH_TILES][4];
 };
 
+DEVICE void unpack_step(Quad (&quads)[LANE_ROWS], const Chunk (&weights)[OWN_ROWS], int tile, int step) {
+    UNROLL for (int i = 0; i < LANE_ROWS; i++)
+        quads[i] = tile * LANE_ROWS + i < OWN_ROWS ? weight_quad(weights[tile * LANE_ROWS + i], step) : Quad{};
+}
+
 DEVICE void multiply_step(float (&sums)[BATCH_TILES][4], const Chunk (&weights)[OWN_ROWS], int tile,
                           const Inputs (&inputs)[BATCH_TILES], int step) {
-    Quad quads[LANE_ROWS] = {};
-    UNROLL for (int i = 0; i < LANE_ROWS; i++)
-        if (tile * LANE_ROWS + i < OWN_ROWS)
-            quads[i] = weight_quad(weights[tile * LANE_ROWS + i], step);
+    Quad quads[LANE_ROWS];
+    unpack_step(quads, weights, tile, step);
     UNROLL for (int b = 0; b < BATCH_TILES; b++)
         mma_bf16(sums[b], quads, input_quad(inputs[b], step));
 }

@@ -196,12 +196,15 @@ DEVICE Quad input_quad(const Inputs &inputs, int step) { return {{input_word(inp
 // Which of the warp's rows is the lane's row `own`.
 DEVICE int own_row(int own) { return own * (16 / LANE_ROWS) + lane_row(); }
 
+DEVICE void unpack_step(Quad (&quads)[LANE_ROWS], const Chunk (&weights)[OWN_ROWS], int tile, int step) {
+    UNROLL for (int i = 0; i < LANE_ROWS; i++)
+        quads[i] = tile * LANE_ROWS + i < OWN_ROWS ? weight_quad(weights[tile * LANE_ROWS + i], step) : Quad{};
+}
+
 DEVICE void multiply_step(float (&sums)[BATCH_TILES][4], const Chunk (&weights)[OWN_ROWS], int tile,
                           const Inputs (&inputs)[BATCH_TILES], int step) {
-    Quad quads[LANE_ROWS] = {};
-    UNROLL for (int i = 0; i < LANE_ROWS; i++)
-        if (tile * LANE_ROWS + i < OWN_ROWS)
-            quads[i] = weight_quad(weights[tile * LANE_ROWS + i], step);
+    Quad quads[LANE_ROWS];
+    unpack_step(quads, weights, tile, step);
     UNROLL for (int b = 0; b < BATCH_TILES; b++)
         mma_f16(sums[b], quads, input_quad(inputs[b], step));
 }

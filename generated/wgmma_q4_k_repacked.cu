@@ -47,6 +47,12 @@ DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c)
 // Each hex digit of `selector` picks one of the eight bytes of `low` and `high`.
 DEVICE u32 permute(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
+// a ^ (b & c), as one instruction that the compiler cannot take apart.
+DEVICE u32 xor_and(u32 a, u32 b, u32 c) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x78;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
 DEVICE float f16_to_float(u32 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((u16)bits));
@@ -223,6 +229,19 @@ DEVICE u8 *output_address(const Call &call, int row, int column) {
 // The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
 template <typename T> DEVICE void put(u8 *address, T value) { store_and_keep(address, value); }
 
+// Unlike an index that differs between lanes, this leaves the words in registers.
+template <int COUNT> DEVICE u32 pick_word(const u32 (&words)[COUNT], int index) {
+    u32 left[COUNT];
+    UNROLL for (int i = 0; i < COUNT; i++)
+        left[i] = words[i];
+    UNROLL for (int bit = 1; bit < COUNT; bit *= 2)
+        UNROLL for (int i = 0; i < COUNT - bit; i += 2 * bit) {
+            const u32 even = left[i], odd = left[i + bit];
+            left[i] = index & bit ? odd : even;
+        }
+    return left[0];
+}
+
 struct Chunk {
     u32 own[8], common[4];
     int part;
@@ -236,8 +255,8 @@ struct Block {
 // The `size` bytes at `offset` in the block. Any higher bytes of the word are arbitrary.
 DEVICE u32 block_bytes(Block block, int offset, int size) {
     const int at = block.index * 16 + (offset < 16 ? offset : offset - 128);
-    const u32 *words = block.chunk.common + at / 4;
-    return at % 4 + size <= 4 ? words[0] >> at % 4 * 8 : permute(words[0], words[1], 0x3210 + at % 4 * 0x1111);
+    const u32 low = pick_word(block.chunk.common, at / 4);
+    return at % 4 + size <= 4 ? low >> at % 4 * 8 : permute(low, pick_word(block.chunk.common, at / 4 + 1), 0x3210 + at % 4 * 0x1111);
 }
 
 DEVICE float block_f16(Block block, int offset) { return f16_to_float(block_bytes(block, offset, 2)); }
@@ -291,21 +310,12 @@ DEVICE u32 lane_word(Block block, int offset) {
     return block.chunk.own[(block.index * 128 + offset - 16) / 16];
 }
 
-DEVICE u32 k_quant_nibbles(Block block, int qs, int step) {
-    return lane_word(block, qs + step / 4 * 32 + step % 2 * 16) >> step / 2 % 2 * 4 & 0x0f0f0f0f;
-}
-
-DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }
-
-DEVICE u32 chunk_codes(const Chunk &chunk, int step) {
-    return q4_k_codes(block_of(chunk, step / 16), step % 16);
-}
-
 // The scales (field 0) or minimums (field 1) of four groups, a byte each. Those of the first four are the low six bits
 // of a word. The others have their low four bits in the last word, and their top two above the first four's.
 DEVICE u32 six_bit_fields(Block block, int field, int group) {
     const u32 word = block_bytes(block, 4 + 4 * field, 4);
-    return group < 4 ? word & 0x3f3f3f3f : (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    const u32 later = (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    return group < 4 ? word & 0x3f3f3f3f : later;
 }
 
 DEVICE float k_quant_field(Block block, int field, int group) {
@@ -324,42 +334,38 @@ DEVICE float chunk_minimum(const Chunk &chunk, int group) {
     return q4_k_minimum(block_of(chunk, group / 8), group % 8);
 }
 
-// The step's four codes in bf16.
-DEVICE Quad weight_quad(const Chunk &chunk, int step) {
-    const u32 codes = chunk_codes(chunk, step);
-    Quad quad;
-    UNROLL for (int half = 0; half < 2; half++) {
-        // Behind this byte a code reads as 128 more than it is, which multiply_chunk undoes.
-        quad.word[half] = permute(codes, 0x43, 0x4140 + 0x0202 * half);
-    }
-    return quad;
-}
-
 // Four lanes have the same two rows, so they share out the work on those rows' factors. This is a lane's row.
 DEVICE int factored_row() { return 8 * (lane_part() % 2) + lane_row(); }
 
 // How many of its groups the lane takes, and the chunk in which they come first.
 constexpr int FACTORED_GROUPS = 8;
 
-DEVICE Chunk factored_part(Chunk chunk) {
-    return chunk;
-}
+DEVICE Chunk factored_part(const Chunk &chunk) { return chunk; }
 
 // The lane that has the factors of a group, in the first or the second of this lane's rows.
 DEVICE int factoring_lane(int row, int group) { return 4 * lane_row() + row + group / FACTORED_GROUPS * 2; }
 
-// A group's scale and offset. Codes count from their middle, so that neither of these is larger than the weights, and
-// nor is the error of rounding it.
+// A group's scale and offset, for codes that come as a quarter of their distance from the middle.
 DEVICE u32 group_factors(const Chunk &chunk, int group) {
-    const float scale = chunk_scale(chunk, group);
-    return floats_to_bf16_pair(scale, multiply_add(scale, 8, -chunk_minimum(chunk, group)));
+    const float scale = 4 * chunk_scale(chunk, group);
+    return floats_to_bf16_pair(scale, multiply_add(scale, 2, -chunk_minimum(chunk, group)));
 }
 
+DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
+
+DEVICE u32 q4_k_nibbles(Block block, int step) { return k_quant_bytes(block, 16, step); }
+
+// Multiplications take the two codes of a byte apart, exactly. That spares the logic unit, which is the busiest.
 DEVICE Quad rounded_quad(const Chunk &chunk, int step, u32 factors) {
-    Quad quad = weight_quad(chunk, step);
+    constexpr int BLOCK_STEPS = 16;
+    const u32 word = q4_k_nibbles(block_of(chunk, step / BLOCK_STEPS), step % BLOCK_STEPS);
+    Quad quad;
     UNROLL for (int half = 0; half < 2; half++) {
-        quad.word[half] = multiply_add_bf16_pairs(quad.word[half], 0x3f803f80, 0xc308c308); // exact
-        quad.word[half] = multiply_add_bf16_pairs(quad.word[half], low_twice(factors), high_twice(factors));
+        const u32 bytes = permute(word, 0, 0x4140 + 0x0202 * half); // as subnormal numbers: 2^-133 of their values
+        const u32 low = xor_and(0xc000c000, bytes, 0x000f000f);     // -2, less 1/64 of the low code
+        const u32 codes = step / 2 % 2 ? multiply_add_bf16_pairs(bytes, 0x7f007f00, low) // 2^127
+                                       : multiply_add_bf16_pairs(low, 0xc180c180, 0xc208c208); // -16, -34
+        quad.word[half] = multiply_add_bf16_pairs(codes, low_twice(factors), high_twice(factors));
     }
     return quad;
 }

@@ -90,7 +90,7 @@ Test(mfma, the_families_are_right_with_waves_of_64) {
         {"mma", "dtype=f16 batch=16"},
         {"mma", "dtype=bf16 batch=3 weights=fp8 scales=block"},
         {"staged", "dtype=bf16 batch=20 weights=q4_k"},
-        {"mma", "dtype=f16 batch=5 weights=q6_k layout=repacked"},
+        {"staged", "dtype=f16 batch=5 weights=q6_k layout=repacked"},
         {"staged", "dtype=f16 batch=33"},
     };
     for (size_t i = 0; i < SC_COUNT(cases); i++) {

@@ -91,6 +91,60 @@ DEVICE_TEST(quantised, rows_that_are_not_whole_stages) {
     }
 }
 
+/* Repacked rows may have any length, as sixteen of them lie together. */
+DEVICE_TEST(quantised, repacked_rows_of_an_odd_length_still_use_tensor_cores) {
+    static const char *const formats[] = {"q6_k", "mxfp4"};
+    for (size_t f = 0; f < SC_COUNT(formats); f++) {
+        test_shape shape = {32, 1280, 8, .weights = formats[f], .repacked = true};
+        ASSERT_CONTAINS(test_product_check(device, shape), "staged");
+        cr_assert_not_null(test_family_default(device, shape, "staged"), "%s", formats[f]);
+    }
+}
+
+/* Each format meets each batch, layout and family that has bands, if thorough, and otherwise two of them. */
+static void check_bands(test_device *device) {
+    static const char mma[] =
+        "mma batch_blocks=1 depth=2 early=0 fill=0 rows=16 segments=1 warps=2 wide_fetch=1";
+    static const char staged[] =
+        "staged chunks=1 early=0 fill=0 k_blocks=1 k_warps=2 row_warps=1 stages=2 warp_tiles=2";
+    static const test_shape cases[] = {
+        {.batch = 1, .variant = mma, .repacked = true, .norm = "rms"},
+        {.batch = 1, .variant = staged, .glu = "silu"},
+        {.batch = 2, .variant = staged, .repacked = true, .has_bias = true},
+        {.batch = 3, .variant = staged, .dtype = "f16"},
+        {.batch = 1, .variant = staged, .repacked = true, .dtype = "f16", .has_residual = true},
+        {.batch = 2, .variant = staged, .norm = "rms"},
+        {.batch = 4, .variant = staged, .repacked = true},
+        {.batch = 1, .variant = mma, .dtype = "f16"},
+    };
+    test_shapes shapes = {0};
+    for (size_t f = 0; f < TEST_GGUF_FORMATS; f++)
+        for (size_t i = 0; i < SC_COUNT(cases); i++)
+            if (test_is_thorough(device) || i / 2 == f % 4) {
+                test_shape *shape = SC_PUSH(&shapes);
+                *shape = cases[i];
+                shape->n = shape->repacked ? 48 : 37;
+                shape->k = 1280;
+                shape->weights = test_gguf_formats[f];
+            }
+    test_specialise(device, shapes);
+    FOR_EACH_SHAPE(shapes) {
+        ASSERT_CONTAINS(test_product_check(device, *shape), shape->variant);
+    }
+    free(shapes.items);
+}
+
+DEVICE_TEST(quantised, spare_columns_of_a_tile_hold_bands) {
+    check_bands(device);
+}
+
+Test(quantised, bands_in_warps_of_64) {
+    test_device *device = test_device_open("cpu64");
+    SPECIALISE(device, "repack n=48 k=1280 weights=q4_0", "--set",
+               "weights=q4_0,q5_0,q5_1,q8_0,q4_k,q5_k,q6_k,mxfp4");
+    check_bands(device);
+}
+
 DEVICE_TEST(quantised, weights_at_any_byte_and_with_any_stride) {
     for (size_t f = 0; f < TEST_GGUF_FORMATS; f++) {
         const int64_t block = (int64_t)test_type_named(test_gguf_formats[f])->block_elements;

@@ -80,6 +80,8 @@ Test(gpu_wgmma, every_variant_is_right) {
                             "linear n=1001 k=1088 batch=33 dtype=bf16 launch=chained",
                             "linear n=1048 k=2176 batch=64 dtype=f16 glu=silu bias=1 residual=1 out=f32",
                             "linear n=1040 k=1280 batch=12 dtype=bf16 weights=q5_0 layout=repacked bias=1",
+                            "linear n=1040 k=1792 batch=8 dtype=bf16 weights=q4_k layout=repacked",
+                            "linear n=520 k=1280 batch=56 dtype=bf16 weights=q4_k launch=chained",
                             "linear n=1004 k=1536 batch=24 dtype=f16 weights=q6_k residual=1",
                             "linear n=1000 k=768 batch=5 dtype=bf16 weights=mxfp4 glu=gelu launch=chained",
                             "linear n=251 k=1088 batch=48 dtype=bf16 weights=fp8 scales=block")

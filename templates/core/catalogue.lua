@@ -49,7 +49,7 @@ end)
 catalogue.format = util.memoise(function(name)
     local format = load("formats", name, { "contract", "block_elements", "block_bytes", "values", "random" }, {
         alignment = 1, codes = false, zero = 0, group = false, minimum = false, middle = false, scale_type = "f32", scaled = false,
-        lane_bytes = false, source = "",
+        lane_bytes = false, nibble_steps = false, source = "",
     })
     format.blocked = format.block_elements > 1
     return format

@@ -73,7 +73,7 @@ local function space_of_whole_tiles(job)
         table.insert(rows, util.pad(even_share, 0, job.gates and 2 or 1))
     end
     return {
-        rows = rows, warps = job.repacked and { 3, 4, 6, 8 } or { 4, 8, 16 }, depth = job.repacked and { 1, 2 } or { 2, 4, 8 },
+        rows = rows, warps = job.repacked and { 3, 4, 6, 8, 12, 16 } or { 4, 8, 16 }, depth = job.repacked and { 1, 2 } or { 2, 4, 8 },
         early = overlap.choices(job), fill = overlap.choices(job),
     }
 end
@@ -126,8 +126,10 @@ end
 ---@return table
 function mma.derive(job, shape)
     local threads = shape.warps * job.target.warp_width
-    local read = reader.describe(job, { held = true, exact = shape.wide_fetch == 0 })
-    local tiled = tiles.describe(job, shape.rows, job.batch, shape.segments)
+    -- Above batch 1, bands leave too little to unpack while x is on its way.
+    local banded = job.batch == 1 and shape.segments == 1
+    local read = reader.describe(job, { held = true, exact = shape.wide_fetch == 0, columns = banded and 1 or nil })
+    local tiled = tiles.describe(job, shape.rows, job.batch, shape.segments, read.bands)
     local span = shape.segments > 1 and shape.segments or not job.format.blocked and shape.depth % 2 == 0
         and (not job.k or job.k % (2 * shape.warps * read.chunk) == 0) and 2 or 1
     -- x comes from a cache, so it need not be asked for as early as the weights.
@@ -173,12 +175,13 @@ end
 ---@return boolean
 function mma.promising(job, shape)
     local blocks, sm_count = util.ceil_div(job.n, shape.rows) * shape.batch_blocks, job.target.sm_count
+    local few_idle_warps = shape.rounds.count * shape.warps * shape.reader.chunk * 13 <= job.k * 14
     return job.batch <= 16 and (job.repacked or not job.format.blocked)
         and (shape.rows <= 8 or blocks >= sm_count * (job.brief and shape.rounds.covered and 1 or 2) // 3)
         and (shape.rows > 8 or blocks <= 4 * sm_count or shape.segments > 1)
         and (shape.segments == 1 or blocks * shape.warps >= 2 * sm_count and shape.rounds.count <= 16 * shape.depth)
         and (shape.rows >= 16 or not job.repacked) and shape.warps * shape.segments * shape.reader.chunk <= job.k
-        and (not job.repacked or job.k % (shape.warps * shape.reader.chunk) == 0 or shape.warps == 4)
+        and (not job.repacked or few_idle_warps or shape.warps == 4)
         and ring.is_needed(shape, job.repacked and 1 or 2)
         and (shape.fill == 0 or overlap.is_worth_filling(job, shape.rows))
 end

@@ -134,7 +134,8 @@ end
 ---@param shape table
 ---@return table
 function staged.derive(job, shape)
-    local read, tiled = reader.describe(job, { shared = true }), tiles.describe(job, 16 * shape.warp_tiles, job.columns)
+    local read = reader.describe(job, { shared = true, columns = job.columns })
+    local tiled = tiles.describe(job, 16 * shape.warp_tiles, job.columns, 1, read.bands)
     local rows = 16 * shape.warp_tiles * shape.row_warps
     local threads = shape.row_warps * shape.k_warps * job.target.warp_width
     local length = shape.k_warps * shape.chunks * read.chunk

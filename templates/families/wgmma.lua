@@ -68,7 +68,7 @@ function wgmma.space(job)
     for i, cut in ipairs(table.move(cuts.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})) do
         local several = cut.waves > 1
         spaces[i] = {
-            k_groups = quantised and cut.rows <= 128 and { 1, 2 } or { 1 },
+            k_groups = quantised and cut.rows <= 128 and { 1, 2, cut.rows <= 64 and not several and job.batch <= 16 and 3 or nil } or { 1 },
             slices = quantised and { 4 } or cut.rows > 64 and { 1, 2 } or { 2 },
             resident = several and { 1, 2, 3, 4 } or (quantised or job.chained or cut.rows > 128) and { 1, 2 } or { 2, 3 },
             early = job.chained and several and { 0, 1 } or { 0 },
@@ -95,7 +95,7 @@ end
 ---@param shape table
 ---@return table
 function wgmma.derive(job, shape)
-    local columns, row_warps = util.pad(job.batch, 0, job.batch > 8 and 16 or 8), util.ceil_div(shape.rows, 64) * 4
+    local columns, row_warps = util.pad(job.batch, 0, 8), util.ceil_div(shape.rows, 64) * 4
     local read, warps = job.format.codes and reader.describe(job, { shared = true, paired = true }), row_warps * shape.k_groups
     local box = inbox(job, {
         rows = shape.rows, row_step = rings.row_step(job), columns = columns, warps = warps, k_groups = shape.k_groups,

@@ -4,10 +4,12 @@ local numbers = require("pieces.numbers")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 144, scale_type = "f16",
-    codes = "unsigned", minimum = true, middle = 8, group = 32, lane_bytes = { first = 16, count = 128 },
+    codes = "unsigned", minimum = true, middle = 8, group = 32, nibble_steps = 2, lane_bytes = { first = 16, count = 128 },
     source = k_quant.source .. [[
 
 DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }
+
+DEVICE u32 q4_k_nibbles(Block block, int step) { return k_quant_bytes(block, 16, step); }
 
 DEVICE float q4_k_scale(Block block, int group) { return k_quant_field(block, 0, group); }
 

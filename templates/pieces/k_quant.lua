@@ -8,16 +8,17 @@ k_quant.source = [[
 // of a word. The others have their low four bits in the last word, and their top two above the first four's.
 DEVICE u32 six_bit_fields(Block block, int field, int group) {
     const u32 word = block_bytes(block, 4 + 4 * field, 4);
-    return group < 4 ? word & 0x3f3f3f3f : (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    const u32 later = (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    return group < 4 ? word & 0x3f3f3f3f : later;
 }
 
 DEVICE float k_quant_field(Block block, int field, int group) {
     return scaled_byte(six_bit_fields(block, field, group), group % 4, 0, block_f16(block, 2 * field));
 }
 
-DEVICE u32 k_quant_nibbles(Block block, int qs, int step) {
-    return lane_word(block, qs + step / 4 * 32 + step % 2 * 16) >> step / 2 % 2 * 4 & 0x0f0f0f0f;
-}
+DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
+
+DEVICE u32 k_quant_nibbles(Block block, int qs, int step) { return k_quant_bytes(block, qs, step) >> step / 2 % 2 * 4 & 0x0f0f0f0f; }
 
 // Writes d or dmin and its eight 6-bit multiples, and replaces each wanted value with the one that was stored.
 DEVICE void put_k_quant_field(u8 *block, int field, float (&wanted)[8]) {

@@ -14,7 +14,8 @@ local reader = {}
 ---@field run integer
 ---@field strip_rows integer rows whose bytes are mingled: 16 if repacked, and otherwise 1
 ---@field registers integer that a lane's part of a loaded chunk takes
----@field input_registers integer that the x for it takes
+---@field bands integer equal runs of a chunk's groups. A lane reads the x of only one
+---@field input_registers integer that a lane's x for a chunk takes
 
 ---The bytes that each row of W starts on a multiple of, given that W itself starts on a multiple of 16.
 ---@param job table
@@ -27,11 +28,21 @@ function reader.row_alignment(job)
     return job.row_bytes and util.gcd(16, job.row_bytes) or math.max(2, util.gcd(16, job.format.block_bytes))
 end
 
+---Whether the scales of a repacked chunk lie alike, and in words of their own, in each of its equal parts.
 ---@param job table
----@param options {shared: boolean?, unaligned: boolean?, held: boolean?, paired: boolean?, exact: boolean?}
+---@param parts integer
+---@return boolean
+function reader.divides(job, parts)
+    return job.repacked and repack.LENGTH // job.format.block_elements % parts == 0
+        and repack.layout(job.format).common_bytes % (4 * parts) == 0
+end
+
+---@param job table
+---@param options {shared: boolean?, unaligned: boolean?, held: boolean?, paired: boolean?, exact: boolean?, columns: integer?}
 ---  shared: the chunks lie in shared memory. unaligned: nothing is known of addresses, strides or k.
 ---  held: load_inputs reads x at once, not as it is used. exact: L2 fetches no weights but those that a load asks for.
 ---  paired: of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, for a product that reads x by itself.
+---  columns: that x needs of a tensor-core tile. Bands fill the others, as pieces/bands.cu.in explains.
 ---@return Reader
 function reader.describe(job, options)
     local format = job.format
@@ -41,15 +52,20 @@ function reader.describe(job, options)
     end
     local chunk, chunk_bytes = blocks * format.block_elements, blocks * format.block_bytes
     local layout = job.repacked and repack.layout(format)
+    local bands = format.blocked and options.columns and util.gcd(chunk // format.group, job.tile_batch) or 1
+    while bands > 1 and bands * options.columns > job.tile_batch do
+        bands = bands // 2
+    end
     return util.strict({
         shared = options.shared or false, unaligned = options.unaligned or false, held = options.held or false,
         paired = options.paired or false, exact = options.exact or false,
         chunk = chunk, chunk_bytes = chunk_bytes, layout = layout,
+        bands = bands, bands_divide = bands > 1 and reader.divides(job, math.min(4, bands)),
         run = format.blocked and 4 or chunk // 4,
         strip_rows = layout and repack.ROWS or 1,
         alignment = options.unaligned and 1 or util.gcd(reader.row_alignment(job), chunk_bytes),
         registers = layout and (layout.lane_bytes + layout.common_bytes + 3) // 4 or 4,
-        input_registers = chunk * job.element_bytes // 16,
+        input_registers = chunk * job.element_bytes // 16 // bands,
     })
 end
 
@@ -65,7 +81,7 @@ end
 ---@return boolean? aligned
 ---@return string? reason
 function reader.allows_wide_loads(job)
-    if job.row_bytes and job.row_bytes % reader.row_alignment(job) ~= 0 then
+    if job.row_bytes and not job.repacked and job.row_bytes % reader.row_alignment(job) ~= 0 then
         return nil, ("rows of %d bytes do not start on multiples of 16"):format(job.row_bytes)
     end
     return true
@@ -88,6 +104,8 @@ function reader.guards(job, k_multiple)
     end
     if not job.k then
         table.insert(guards, { "k", least = 1, multiple = k_multiple })
+    end
+    if not job.k and not job.repacked then -- a strip of 16 rows is aligned, whatever their length
         table.insert(guards, { "w_stride", multiple = reader.row_alignment(job) })
     end
     return guards

@@ -48,7 +48,9 @@ function rings.describe(job, shape, read, inbox)
     local weight_bytes, x_bytes = shape.rows * pitch, 128 * shape.slices * inbox.columns
     local all = job.k and util.ceil_div(job.k, 64 * shape.slices)
     local turns = all and util.ceil_div(all, shape.k_blocks) or math.maxinteger
-    local stages, x_stages = count_stages(shape, room // 1024 * 1024, weight_bytes, x_bytes, turns)
+    -- Batches 24 and 32 get the same rings, and so on, as one's tuning serves the other.
+    local x_room = inbox.columns > 8 and 128 * shape.slices * util.pad(inbox.columns, 0, 16) or x_bytes
+    local stages, x_stages = count_stages(shape, room // 1024 * 1024, weight_bytes, x_room, turns)
     local x_start = util.pad(stages * weight_bytes, 0, 1024)
     -- A warpgroup reads 64 rows of 16-bit weights, even where the block has fewer left.
     local bytes = x_start + math.max(x_stages * x_bytes, read and 0 or -shape.rows % 64 * pitch)

@@ -1,5 +1,5 @@
 -- Quantised weights rounded to 16 bits in registers, for pieces/rounded.cu.in.
-local repack = require("pieces.repack")
+local reader = require("pieces.reader")
 local util = require("core.util")
 
 local rounded = {}
@@ -38,10 +38,11 @@ local function power_of_two(power)
 end
 
 ---@param job table
----@return {group: integer|false, tiny: string|false, halves: boolean}
+---@return {group: integer|false, tiny: string|false, halves: boolean, splits_bytes: boolean}
 ---  group: weights that share a scale, or `false` if a whole row does. Its scale then applies to the sums.
 ---  tiny: the pair that makes a group's factors, if codes may be read as subnormal numbers.
 ---  halves: the scales of a chunk's later half lie as those of its first do, in words of their own.
+---  splits_bytes: both codes of a byte are read at once.
 function rounded.describe(job)
     local format, tiny = job.format, false
     local zero = format.codes == "signed" and 128 or format.zero
@@ -50,7 +51,8 @@ function rounded.describe(job)
     end
     return util.strict({
         group = format.group or job.problem.scales == "block" and 128, tiny = tiny,
-        halves = job.repacked and format.block_elements < repack.LENGTH and repack.layout(format).common_bytes % 8 == 0,
+        halves = reader.divides(job, 2),
+        splits_bytes = format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0 and job.dtype == "bf16",
     })
 end
 

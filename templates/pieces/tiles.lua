@@ -30,15 +30,16 @@ end
 ---@param rows integer that one warp multiplies
 ---@param columns integer of x
 ---@param segments integer? rows of a tile that each row of W or x takes, each with another part of k
+---@param bands integer? of the reader
 ---@return table
-function tiles.describe(job, rows, columns, segments)
+function tiles.describe(job, rows, columns, segments, bands)
     segments = segments or 1
     -- Batches 9 to 16 get the same code whatever the segments, and so what suits one suits them all.
     local batch_tiles = util.ceil_div(util.pad(columns, 0, columns > job.tile_batch and job.tile_batch or 1) * segments, job.tile_batch)
     local count = util.ceil_div(rows * segments, 16)
     local too_large, negated = excess(job)
     -- Batches that fill the same tiles get the same code. At batch 1 half of each lane's sums fall away.
-    columns = columns == 1 and 1 or batch_tiles * job.tile_batch // segments
+    columns = columns == 1 and 1 or batch_tiles * job.tile_batch // segments // (bands or 1)
     return util.strict({
         count = count, batch_tiles = batch_tiles, segments = segments,
         lane_rows = util.ceil_div(rows * segments * job.lane_rows, 16),
