@@ -1,7 +1,8 @@
 /* The compilers and their cache, seen through the tool. A script that stands in for the compiler counts the
  * compilations, or misbehaves. */
-#include "support/harness.h"
+#include "support/kernels.h"
 
+#include "compile.h"
 #include "files.h"
 
 #include <signal.h>
@@ -258,4 +259,26 @@ Test(cross_compiler, an_architecture_that_nvrtc_lacks_is_not_blamed_on_the_code)
         RUN_TOOL("build", "read n=32768", "--arch", "future", "--templates", "own", "-o", "a.pack");
     ASSERT_EXIT(result, 1, "made no binary: NVRTC_ERROR_INVALID_OPTION");
     ASSERT_CONTAINS(result.err, "a release that knows this GPU");
+}
+
+/* The tuner tries this kernel for every such problem, and NVRTC's time explodes with its live values. */
+Test(cross_compiler, a_norm_over_quantised_weights_on_cuda_cores_takes_seconds) {
+    test_need_nvrtc();
+    setenv("SHAPECUT_COMPILE_SECONDS", "30", 1);
+    unsetenv("BXFI_MAP"); /* or Criterion would take a worker for one of its own processes */
+    sc_problem problem;
+    sc_target target;
+    sc_source source = {0};
+    sc_compiler *compiler = NULL;
+    sc_buffer binary = {0};
+    ASSERT_OK(sc_problem_parse("linear n=4096 k=4096 batch=4 dtype=f16 weights=q4_k norm=rms1p", &problem));
+    ASSERT_OK(sc_generator_target(test_generator(), "h100", &target));
+    ASSERT_OK(sc_generator_emit(test_generator(), &problem, &target,
+                                "dot aligned=1 depth=2 early=0 rows=2 warps=2", &source));
+    ASSERT_OK(sc_compiler_open(test_scratch("cache"), 1, &compiler));
+    ASSERT_OK(sc_job_finish(sc_compiler_submit(compiler, &source, &target), &binary));
+    cr_assert_gt(binary.size, 0);
+    sc_buffer_free(&binary);
+    sc_compiler_close(compiler);
+    sc_source_free(&source);
 }
