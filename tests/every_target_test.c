@@ -203,6 +203,18 @@ Test(cross_targets, a_kernel_that_outgrows_its_registers_is_noticed) {
     }
 }
 
+Test(cross_targets, several_tiles_of_a_bulky_format_stay_in_registers) {
+    sample built = open_sample("h100", NULL);
+    sc_problem problem;
+    ASSERT_OK(sc_problem_parse("linear n=4096 k=4096 batch=1 dtype=bf16 weights=q5_1 launch=chained "
+                               "layout=repacked",
+                               &problem));
+    submit(&built, &problem,
+           "staged chunks=1 early=0 fill=0 k_blocks=1 k_warps=4 row_warps=1 stages=2 warp_tiles=2");
+    const char *spills = spills_of(&built);
+    cr_expect_str_empty(spills, "it spills: %s", spills);
+}
+
 Test(cross_targets, hipcc_takes_the_source_as_it_is) {
     test_need_program("hipcc");
     test_write("kernel.hip",

@@ -6,6 +6,7 @@ local tiles = require("pieces.tiles")
 local util = require("core.util")
 
 local MOST_K = 1 << 24 -- so that offsets within a strip fit in an int
+local MOST_BANDED_REGISTERS = 80 -- bands keep all of a lane's chunks live at once, and more than this spills
 
 local staged = {
     contract = 1,
@@ -135,6 +136,9 @@ end
 ---@return table
 function staged.derive(job, shape)
     local read = reader.describe(job, { shared = true, columns = job.columns })
+    if 2 * shape.warp_tiles * read.registers > MOST_BANDED_REGISTERS then
+        read = reader.describe(job, { shared = true })
+    end
     local tiled = tiles.describe(job, 16 * shape.warp_tiles, job.columns, 1, read.bands)
     local rows = 16 * shape.warp_tiles * shape.row_warps
     local threads = shape.row_warps * shape.k_warps * job.target.warp_width
