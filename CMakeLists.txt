@@ -20,23 +20,23 @@ include(cmake/dependencies.cmake)
 include(cmake/add_kernels.cmake)
 
 # The runtime, less its built-in pack: the tool has an empty one, and makes the one that the libraries embed.
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 list(FILTER runtime_sources EXCLUDE REGEX "/builtin_pack\\.c$")
 add_library(shapecut-runtime OBJECT ${runtime_sources})
-target_include_directories(shapecut-runtime PUBLIC runtime runtime/include)
+target_include_directories(shapecut-runtime PUBLIC runtime/include)
 target_include_directories(shapecut-runtime SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR})
 target_link_libraries(shapecut-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # The generator and the autotuner, for the tool and the tests.
-file(GLOB core_sources CONFIGURE_DEPENDS gen/*.c autotune/*.c)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS gen/*.c autotune/*.c)
 add_library(shapecut-core STATIC ${core_sources})
-target_include_directories(shapecut-core PUBLIC gen autotune runtime runtime/include)
+target_include_directories(shapecut-core PUBLIC runtime/include)
 target_link_libraries(shapecut-core PUBLIC bundled::lua bundled::sqlite bundled::jansson bundled::xxhash
                       Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(shapecut-core PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/internal)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(shapecut-tool ${cli_sources} runtime/builtin_pack.c)
+add_executable(shapecut-tool ${cli_sources} runtime/pack/builtin_pack.c)
 target_link_libraries(shapecut-tool PRIVATE shapecut-core shapecut-runtime)
 set_target_properties(shapecut-tool PROPERTIES OUTPUT_NAME shapecut EXPORT_NAME tool
                       SHAPECUT_DATA "${PROJECT_SOURCE_DIR}/templates;${PROJECT_SOURCE_DIR}/autotune/tunings")

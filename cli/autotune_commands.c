@@ -1,7 +1,7 @@
-#include "autotune_commands.h"
+#include "cli/autotune_commands.h"
 
-#include "fixture.h"
-#include "timing.h"
+#include "autotune/measure/fixture.h"
+#include "autotune/measure/timing.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -2,8 +2,8 @@
 #ifndef SC_AUTOTUNE_COMMANDS_H
 #define SC_AUTOTUNE_COMMANDS_H
 
-#include "command.h"
-#include "rig.h"
+#include "autotune/measure/testbed.h"
+#include "cli/command.h"
 
 shapecut_status sc_tune_command(int argc, char **argv);
 shapecut_status sc_check_command(int argc, char **argv);

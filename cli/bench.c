@@ -1,8 +1,8 @@
-#include "autotune_commands.h"
-#include "chart.h"
-#include "files.h"
-#include "peers.h"
-#include "results.h"
+#include "autotune/report/chart.h"
+#include "autotune/report/peers.h"
+#include "autotune/report/results.h"
+#include "cli/autotune_commands.h"
+#include "gen/support/files.h"
 
 #include <stdio.h>
 #include <stdlib.h>

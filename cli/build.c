@@ -1,5 +1,5 @@
-#include "command.h"
-#include "files.h"
+#include "cli/command.h"
+#include "gen/support/files.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "autotune_commands.h"
+#include "cli/autotune_commands.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
-#include "command.h"
+#include "cli/command.h"
 
-#include "model.h"
+#include "gen/shapes/model.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -2,7 +2,7 @@
 #ifndef SC_COMMAND_H
 #define SC_COMMAND_H
 
-#include "layers.h"
+#include "autotune/db/overlay.h"
 
 /* One option of a subcommand. Exactly one of `flag`, `value` and `values` is set. */
 typedef struct {

@@ -1,7 +1,7 @@
-#include "autotune_commands.h"
-#include "export.h"
-#include "files.h"
-#include "grid.h"
+#include "autotune/db/export.h"
+#include "cli/autotune_commands.h"
+#include "gen/support/files.h"
+#include "gen/support/table_printer.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
-#include "explain.h"
-#include "autotune_commands.h"
-#include "select.h"
-#include "selection_commands.h"
+#include "runtime/plan/explain.h"
+#include "cli/autotune_commands.h"
+#include "cli/selection_commands.h"
+#include "runtime/plan/rule_order.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-#include "select.h"
-#include "selection_commands.h"
+#include "cli/selection_commands.h"
+#include "runtime/plan/rule_order.h"
 
 #include <stdio.h>
 #include <stdlib.h>

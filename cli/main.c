@@ -1,5 +1,5 @@
-#include "autotune_commands.h"
-#include "selection_commands.h"
+#include "cli/autotune_commands.h"
+#include "cli/selection_commands.h"
 
 #include <errno.h>
 #include <stdio.h>

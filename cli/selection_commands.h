@@ -2,7 +2,7 @@
 #ifndef SC_SELECTION_COMMANDS_H
 #define SC_SELECTION_COMMANDS_H
 
-#include "command.h"
+#include "cli/command.h"
 
 shapecut_status sc_explain_command(int argc, char **argv);
 shapecut_status sc_targets_command(int argc, char **argv);

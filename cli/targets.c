@@ -1,4 +1,4 @@
-#include "selection_commands.h"
+#include "cli/selection_commands.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
-#include "autotune_commands.h"
-#include "files.h"
-#include "grid.h"
-#include "shard.h"
-#include "timing.h"
-#include "tuner.h"
+#include "autotune/measure/timing.h"
+#include "autotune/search/shard.h"
+#include "autotune/search/tuner.h"
+#include "cli/autotune_commands.h"
+#include "gen/support/files.h"
+#include "gen/support/table_printer.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -44,7 +44,7 @@ _shapecut_build_pack(${pack} "${pack_options}" "${pack_inputs}")
 
 # A file of its own, because the tool compiles builtin_pack.c too, and must not depend on the pack.
 file(CONFIGURE OUTPUT ${pack_folder}/embed.c
-     CONTENT "#define SC_BUILTIN_PACK \"@pack@\"\n#include \"builtin_pack.c\"\n" @ONLY)
+     CONTENT "#define SC_BUILTIN_PACK \"@pack@\"\n#include \"runtime/pack/builtin_pack.c\"\n" @ONLY)
 add_library(shapecut-embedded-pack OBJECT ${pack_folder}/embed.c ${pack})
-target_include_directories(shapecut-embedded-pack PRIVATE runtime runtime/include)
+target_include_directories(shapecut-embedded-pack PRIVATE runtime/include)
 set_source_files_properties(${pack_folder}/embed.c PROPERTIES OBJECT_DEPENDS ${pack})

@@ -5,7 +5,7 @@ target_link_libraries(shapecut-harnesses PUBLIC shapecut-core)
 target_compile_definitions(shapecut-harnesses PRIVATE SC_SEEDS="${PROJECT_SOURCE_DIR}/tests/fuzz/seeds")
 
 if(SHAPECUT_FUZZ)
-    add_executable(shapecut-fuzz runtime/builtin_pack.c)
+    add_executable(shapecut-fuzz runtime/pack/builtin_pack.c)
     target_link_libraries(shapecut-fuzz PRIVATE shapecut-harnesses shapecut-runtime)
     target_link_options(shapecut-fuzz PRIVATE -fsanitize=fuzzer)
 endif()

@@ -6,7 +6,7 @@ if(NOT CRITERION_INCLUDE_DIR OR NOT CRITERION_LIBRARY)
     return()
 endif()
 
-file(GLOB test_sources CONFIGURE_DEPENDS tests/*.c tests/support/*.c)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*/*_test.c tests/support/*.c)
 add_executable(shapecut-tests ${test_sources})
 target_include_directories(shapecut-tests SYSTEM PRIVATE ${CRITERION_INCLUDE_DIR})
 target_link_libraries(shapecut-tests PRIVATE shapecut-core shapecut-static ${CRITERION_LIBRARY})
@@ -24,4 +24,4 @@ include(cmake/fakes.cmake)
 include(cmake/runtime_tests.cmake)
 
 # Linked into the build tree, so that a copy of that tree can run the tests on another machine.
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tests/data ${PROJECT_BINARY_DIR}/share/tests SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tests/fixtures ${PROJECT_BINARY_DIR}/share/tests SYMBOLIC)

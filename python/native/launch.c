@@ -1,6 +1,6 @@
 /* Launches. Each takes a plan, a stream and then integers, in the order that _native.pyi gives. They are on
  * the path of every eager call, so they parse no format string and build no tuple. */
-#include "binding.h"
+#include "python/native/binding.h"
 
 #include <stdbool.h>
 

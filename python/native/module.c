@@ -1,5 +1,5 @@
 /* The module itself, with contexts, plans and selection. */
-#include "binding.h"
+#include "python/native/binding.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* The calls that take shapecut_tensor: memory, copy, add and graphs. */
-#include "binding.h"
+#include "python/native/binding.h"
 
 #define GRAPH_CAPSULE "shapecut.graph"
 

@@ -3,7 +3,7 @@
 #ifndef FUZZ_H
 #define FUZZ_H
 
-#include "buffer.h"
+#include "gen/support/buffer.h"
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
 /* libFuzzer's entry points. It leaves options with two dashes alone, so --reader=NAME picks the harness. */
-#include "fuzz.h"
+#include "tests/fuzz/fuzz.h"
 
-#include "files.h"
+#include "gen/support/files.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Model files, all the way to their shape lists. */
-#include "fuzz.h"
+#include "tests/fuzz/fuzz.h"
 
-#include "model.h"
+#include "gen/shapes/model.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* Problems, and the files that are made of them: shape lists, overrides and packs. */
-#include "fuzz.h"
+#include "tests/fuzz/fuzz.h"
 
-#include "explain.h"
-#include "shapes.h"
+#include "gen/shapes/shapes.h"
+#include "runtime/plan/explain.h"
 
 #include <stdlib.h>
 #include <string.h>

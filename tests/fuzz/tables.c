@@ -1,10 +1,10 @@
 /* Exported tunings, and the two tables that `bench` reads. */
-#include "fuzz.h"
+#include "tests/fuzz/fuzz.h"
 
-#include "chart.h"
-#include "export.h"
-#include "peers.h"
-#include "results.h"
+#include "autotune/db/export.h"
+#include "autotune/report/chart.h"
+#include "autotune/report/peers.h"
+#include "autotune/report/results.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* A template, translated and run in a sandbox of its own. */
-#include "fuzz.h"
+#include "tests/fuzz/fuzz.h"
 
-#include "files.h"
-#include "sandbox.h"
+#include "gen/lua/sandbox.h"
+#include "gen/support/files.h"
 
 #include <stdlib.h>
 #include <string.h>

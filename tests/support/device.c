@@ -1,7 +1,7 @@
-#include "device.h"
+#include "tests/support/device.h"
 
-#include "buffer.h"
-#include "gpu.h"
+#include "gen/support/buffer.h"
+#include "tests/support/gpu.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef TEST_DEVICE_H
 #define TEST_DEVICE_H
 
-#include "harness.h"
+#include "tests/support/harness.h"
 
 typedef struct {
     const char *name, *arch; /* "cuda" and "sm_90" */

@@ -1,7 +1,7 @@
-#include "fake.h"
+#include "tests/support/fake.h"
 
-#include "context.h"
-#include "pack_writer.h"
+#include "gen/pack/pack_writer.h"
+#include "runtime/plan/context.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

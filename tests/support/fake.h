@@ -3,11 +3,11 @@
 #ifndef TEST_FAKE_H
 #define TEST_FAKE_H
 
-#include "harness.h"
+#include "tests/support/harness.h"
 
-#include "../fakes/fake_driver.h"
-#include "buffer.h"
-#include "driver.h"
+#include "gen/support/buffer.h"
+#include "runtime/drivers/driver.h"
+#include "tests/fixtures/fakes/fake_driver.h"
 
 typedef struct {
     const char *name; /* stands for the variant */
@@ -36,7 +36,8 @@ typedef struct {
 
 extern test_fake_driver test_fake;
 
-/* From now on this process and those that it starts see the driver of tests/fakes for "cuda" or "hip". */
+/* From now on this process and those that it starts see the driver of tests/fixtures/fakes for "cuda" or
+ * "hip". */
 fake_driver_state *test_use_fake_driver(const char *vendor);
 
 /* One of that driver's functions, to be called as a program would. */

@@ -1,6 +1,6 @@
-#include "gpu.h"
+#include "tests/support/gpu.h"
 
-#include "driver.h"
+#include "runtime/drivers/driver.h"
 
 #include <dlfcn.h>
 

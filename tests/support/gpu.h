@@ -2,9 +2,9 @@
 #ifndef TEST_GPU_H
 #define TEST_GPU_H
 
-#include "product.h"
+#include "tests/support/product.h"
 
-#include "cuda_api.h"
+#include "runtime/drivers/cuda_api.h"
 
 #define TEST_CUDA_FUNCTIONS(F)                      \
     SC_CUDA_FUNCTIONS(F)                            \

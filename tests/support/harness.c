@@ -1,6 +1,6 @@
-#include "harness.h"
+#include "tests/support/harness.h"
 
-#include "files.h"
+#include "gen/support/files.h"
 
 #include <stdarg.h>
 #include <stdio.h>

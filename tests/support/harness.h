@@ -3,7 +3,7 @@
 #ifndef TEST_HARNESS_H
 #define TEST_HARNESS_H
 
-#include "error.h"
+#include "runtime/base/error.h"
 
 #include <criterion/criterion.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
-#include "kernels.h"
+#include "tests/support/kernels.h"
 
-#include "build.h"
-#include "context.h"
+#include "gen/pack/build.h"
+#include "runtime/plan/context.h"
 
 #include <stdlib.h>
 

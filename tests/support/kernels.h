@@ -3,9 +3,9 @@
 #ifndef TEST_KERNELS_H
 #define TEST_KERNELS_H
 
-#include "product.h"
+#include "tests/support/product.h"
 
-#include "generator.h"
+#include "gen/lua/generator.h"
 
 typedef SC_LIST(test_shape) test_shapes;
 

@@ -1,8 +1,8 @@
 /* Runs the tests apart from the user's own files, and ends with "N passed, N failed, N skipped". */
-#include "harness.h"
+#include "tests/support/harness.h"
 
-#include "compile.h"
-#include "files.h"
+#include "gen/compile/compile.h"
+#include "gen/support/files.h"
 
 #include <criterion/hooks.h>
 #include <criterion/logging.h>

@@ -1,6 +1,6 @@
-#include "matrix.h"
+#include "tests/support/matrix.h"
 
-#include "buffer.h"
+#include "gen/support/buffer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

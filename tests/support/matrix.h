@@ -3,8 +3,8 @@
 #ifndef TEST_MATRIX_H
 #define TEST_MATRIX_H
 
-#include "device.h"
-#include "types.h"
+#include "tests/support/device.h"
+#include "tests/support/types.h"
 
 typedef struct {
     size_t shift;    /* bytes from a multiple of 256 to the first element */

@@ -2,9 +2,9 @@
 #ifndef TEST_MODEL_H
 #define TEST_MODEL_H
 
-#include "harness.h"
+#include "tests/support/harness.h"
 
-#include "buffer.h"
+#include "gen/support/buffer.h"
 
 /* TYPE is GGUF's number. The metadata says 8 heads, 2 of them for keys and values, and `parts` files. */
 sc_buffer test_gguf(int parts, const char *const *tensors);

@@ -1,4 +1,4 @@
-#include "product.h"
+#include "tests/support/product.h"
 
 #include <inttypes.h>
 #include <math.h>

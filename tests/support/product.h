@@ -2,7 +2,7 @@
 #ifndef TEST_PRODUCT_H
 #define TEST_PRODUCT_H
 
-#include "matrix.h"
+#include "tests/support/matrix.h"
 
 #define TEST_EPSILON 0.01
 

@@ -1,7 +1,7 @@
-#include "harness.h"
+#include "tests/support/harness.h"
 
-#include "files.h"
-#include "process.h"
+#include "gen/support/files.h"
+#include "gen/support/process.h"
 
 #include <fcntl.h>
 #include <signal.h>

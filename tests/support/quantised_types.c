@@ -1,7 +1,7 @@
 /* The quantised formats, weight by weight. convert_test.c holds these against the `gguf` package's values. */
-#include "types.h"
+#include "tests/support/types.h"
 
-#include "harness.h"
+#include "tests/support/harness.h"
 
 #include <math.h>
 

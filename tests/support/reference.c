@@ -1,5 +1,5 @@
 /* What a product should be in float64, and how far from that a kernel may be. */
-#include "kernels.h"
+#include "tests/support/kernels.h"
 
 #include <inttypes.h>
 #include <math.h>

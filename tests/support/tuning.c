@@ -1,7 +1,7 @@
-#include "tuning.h"
+#include "tests/support/tuning.h"
 
-#include "export.h"
-#include "timing.h"
+#include "autotune/db/export.h"
+#include "autotune/measure/timing.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -25,7 +25,7 @@ void test_pretend_gpu(const char *times) {
     test_need_nvrtc();
     test_need_program("cc");
     ASSERT_EXIT(RUN("cc", "-std=gnu2x", "-O1", "-shared", "-fPIC", "-isystem", headers, "-o", "libcuda.so.1",
-                    test_source_path("tests/planted/gpu/pretend.c")),
+                    test_source_path("tests/fixtures/planted/gpu/pretend.c")),
                 0, "");
     cr_assert_eq(symlink("libcuda.so.1", test_scratch("libcublas.so.13")), 0);
     const char *others = getenv("LD_LIBRARY_PATH");

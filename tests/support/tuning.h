@@ -2,9 +2,9 @@
 #ifndef TEST_TUNING_H
 #define TEST_TUNING_H
 
-#include "harness.h"
+#include "tests/support/harness.h"
 
-#include "database.h"
+#include "autotune/db/database.h"
 
 /* The values of the planted family's parameter `fault`. */
 enum {
@@ -31,12 +31,12 @@ enum {
 void test_plant(const char *space);
 const char *test_planted(int fault, int spin, int warps); /* the variant's spelling */
 
-#define PLANTED "--templates", test_source_path("tests/planted"), "--templates", "mine"
+#define PLANTED "--templates", test_source_path("tests/fixtures/planted"), "--templates", "mine"
 #define TUNE_PLANTED "tune", PLANTED, "--family", "planted", "--no-shipped"
 #define TUNE_ON_CPU TUNE_PLANTED, "--device", "cpu"
 
-/* From now on the tool sees the GPU of tests/planted/gpu/pretend.c, with these times. It serves only this
- * problem. */
+/* From now on the tool sees the GPU of tests/fixtures/planted/gpu/pretend.c, with these times. It serves only
+ * this problem. */
 void test_pretend_gpu(const char *times);
 #define PRETEND_PROBLEM "linear n=384 k=256 batch=1 dtype=bf16"
 

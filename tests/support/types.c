@@ -1,6 +1,6 @@
-#include "types.h"
+#include "tests/support/types.h"
 
-#include "harness.h"
+#include "tests/support/harness.h"
 
 #include <math.h>
 

@@ -1,0 +1,135 @@
+#include "autotune/db/overlay.h"
+
+#include "autotune/db/export.h"
+#include "gen/support/files.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static shapecut_status open_shipped(sc_database **database) {
+    char *folder = sc_data_path("tunings");
+    sc_strings names = {0};
+    shapecut_status status = sc_database_open(NULL, true, database);
+    if (status == SHAPECUT_OK && access(folder, F_OK) == 0)
+        status = sc_folder_list(folder, &names);
+    for (size_t i = 0; status == SHAPECUT_OK && i < names.count; i++) {
+        const char *suffix = strrchr(names.items[i], '.');
+        char *path = sc_sprintf("%s/%s", folder, names.items[i]);
+        if (suffix && strcmp(suffix, ".tsv") == 0)
+            status = sc_import(*database, path);
+        free(path);
+    }
+    sc_strings_free(&names);
+    free(folder);
+    return status;
+}
+
+static shapecut_status create_default(sc_database **database) {
+    char *path = NULL;
+    SC_TRY(sc_database_default_path(&path));
+    char *folder = sc_sprintf("%.*s", (int)(strrchr(path, '/') - path), path);
+    shapecut_status status = sc_folder_make(folder);
+    if (status == SHAPECUT_OK)
+        status = sc_database_open(path, true, database);
+    free(folder);
+    free(path);
+    return status;
+}
+
+static shapecut_status read_default(sc_database **database) {
+    char *path = NULL;
+    shapecut_status status = SHAPECUT_OK;
+    if (sc_database_default_path(&path) == SHAPECUT_OK && access(path, F_OK) == 0)
+        status = sc_database_open(path, false, database);
+    free(path);
+    return status;
+}
+
+shapecut_status sc_layers_open(const char *path, sc_layers_access access, bool shipped, sc_layers *layers) {
+    if (shipped)
+        SC_TRY(open_shipped(&layers->shipped));
+    if (access == SC_WRITE_OR_DEFAULT)
+        return path ? sc_database_open(path, true, &layers->own) : create_default(&layers->own);
+    if (path)
+        return sc_database_open_any(path, &layers->own);
+    return access == SC_READ_DEFAULT ? read_default(&layers->own) : SHAPECUT_OK;
+}
+
+void sc_layers_close(sc_layers *layers) {
+    sc_database_close(layers->own);
+    sc_database_close(layers->shipped);
+    free(layers->winners.items);
+    *layers = (sc_layers){0};
+}
+
+static int by_key(const void *first, const void *second) {
+    const sc_record *a = first, *b = second;
+    int order = strcmp(a->problem, b->problem);
+    if (!order)
+        order = strcmp(a->arch, b->arch);
+    return order ? order : strcmp(a->device, b->device);
+}
+
+shapecut_status sc_layers_winners(const sc_layers *layers, sc_filter filter, sc_records *winners) {
+    if (layers->own)
+        SC_TRY(sc_database_read(layers->own, SC_WINNERS, filter, winners));
+    const size_t own = winners->count;
+    if (layers->shipped)
+        SC_TRY(sc_database_read(layers->shipped, SC_WINNERS, filter, winners));
+    if (!own || own == winners->count)
+        return SHAPECUT_OK;
+    size_t kept = own;
+    for (size_t i = own; i < winners->count; i++)
+        if (!bsearch(&winners->items[i], winners->items, own, sizeof(sc_record), by_key))
+            winners->items[kept++] = winners->items[i];
+    winners->count = kept;
+    qsort(winners->items, kept, sizeof(sc_record), by_key);
+    return SHAPECUT_OK;
+}
+
+static const sc_record *first_from(const sc_records *winners, const char *problem) {
+    size_t low = 0, high = winners->count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (strcmp(winners->items[middle].problem, problem) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return winners->items + low;
+}
+
+static sc_tuning tuning_of(const sc_record *winner) {
+    sc_tuning tuning = {
+        .sm_count = (uint32_t)winner->sm_count,
+        .bandwidth_gbs = (uint32_t)winner->bandwidth_gbs,
+        .hash = winner->source,
+        .microseconds = winner->result.microseconds,
+    };
+    SC_SET_TEXT(tuning.device, winner->device);
+    SC_SET_TEXT(tuning.variant, winner->variant);
+    return tuning;
+}
+
+static shapecut_status find(void *state, const sc_problem *problem, const char *arch, sc_tunings *tunings) {
+    sc_layers *layers = state;
+    sc_records *winners = &layers->winners;
+    if (!layers->loaded) {
+        winners->count = 0;
+        SC_TRY(sc_layers_winners(layers, (sc_filter){0}, winners));
+        layers->loaded = true;
+    }
+    if (!winners->count)
+        return SHAPECUT_OK;
+    const sc_spelling spelling = sc_problem_spell(problem);
+    for (const sc_record *winner = first_from(winners, spelling.text);
+         winner < winners->items + winners->count && strcmp(winner->problem, spelling.text) == 0; winner++)
+        if (strcmp(winner->arch, arch) == 0)
+            *SC_PUSH(tunings) = tuning_of(winner);
+    return SHAPECUT_OK;
+}
+
+sc_tuning_source sc_layers_source(sc_layers *layers) {
+    return (sc_tuning_source){find, layers};
+}

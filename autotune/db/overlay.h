@@ -1,0 +1,32 @@
+/* The user's tunings, laid over the shipped ones. */
+#ifndef SC_OVERLAY_H
+#define SC_OVERLAY_H
+
+#include "autotune/db/database.h"
+#include "gen/pack/build.h"
+
+/* Starts as {0}. Either may be NULL. */
+typedef struct {
+    sc_database *own, *shipped;
+    sc_records winners; /* of both, once the source has been asked */
+    bool loaded;
+} sc_layers;
+
+typedef enum {
+    SC_NAMED_ONLY,      /* no path means no database, so that a build depends only on what it is given */
+    SC_READ_DEFAULT,    /* no path means the user's default database, if it exists */
+    SC_WRITE_OR_DEFAULT /* likewise, but the database is made if need be, and cannot be exported text */
+} sc_layers_access;
+
+/* `path` may be NULL. Call sc_layers_close whatever this returns. */
+shapecut_status sc_layers_open(const char *path, sc_layers_access access, bool shipped, sc_layers *layers);
+void sc_layers_close(sc_layers *layers);
+
+/* Fills an empty list with the winners, in the order of their keys. The user's hide the shipped ones. */
+shapecut_status sc_layers_winners(const sc_layers *layers, sc_filter filter, sc_records *winners);
+
+/* Valid for as long as `layers` is open. It reads all the winners at the first question, so that a build sees
+ * one state of the database and locks it once. */
+sc_tuning_source sc_layers_source(sc_layers *layers);
+
+#endif

@@ -1,0 +1,63 @@
+/* What the measuring process keeps from one problem to the next: the device, its memory and random data. */
+#ifndef SC_BUFFERS_H
+#define SC_BUFFERS_H
+
+#include "gen/lua/generator.h"
+
+typedef enum {
+    SC_AREA_X,
+    SC_AREA_W,
+    SC_AREA_BIAS,
+    SC_AREA_SCALES,
+    SC_AREA_GAINS,
+    SC_AREA_RESIDUAL,
+    SC_AREA_Y,
+    SC_AREA_COUNT
+} sc_area;
+
+/* Random blocks of a format, and their exact values. */
+typedef struct {
+    sc_format format;
+    size_t count;
+    unsigned char *blocks;
+    double *values;
+    double rms;
+} sc_sample;
+
+/* Starts as {0}. */
+typedef struct {
+    sc_generator *generator;
+    shapecut_context *context; /* holds no pack, but keeps the GPU's context alive between candidates */
+    const sc_device *device;
+    char device_option[32]; /* opens another context on the same device */
+    void *stream;
+    bool exact; /* each operand is an allocation of its own size, so that a sanitiser knows its bounds */
+    struct {
+        char *memory;
+        size_t bytes;
+    } areas[SC_AREA_COUNT];
+    SC_LIST(sc_sample) samples;
+} sc_lab;
+
+/* `device` is as in shapecut_options. Call sc_lab_close whatever this returns. */
+shapecut_status sc_lab_open(const char *device, const sc_strings *template_folders, sc_lab *lab);
+void sc_lab_close(sc_lab *lab);
+
+/* Device memory that is valid until the area is next asked for. */
+shapecut_status sc_lab_reserve(sc_lab *lab, sc_area area, size_t bytes, char **memory);
+
+/* An input of `bytes`, in one or more copies, each followed by NaNs. */
+typedef struct {
+    char *memory;
+    size_t bytes, copies, stride;
+} sc_input;
+
+shapecut_status sc_lab_input(sc_lab *lab, sc_area area, size_t bytes, size_t copies, sc_input *input);
+
+/* Fills every copy with `pattern`, over and over. */
+shapecut_status sc_lab_upload(const sc_lab *lab, const sc_input *input, const void *pattern, size_t bytes);
+
+/* The sample's arrays live as long as the lab. */
+shapecut_status sc_lab_sample(sc_lab *lab, const sc_format *format, sc_sample *sample);
+
+#endif

@@ -1,0 +1,50 @@
+/* Measures kernels in a child process, which is replaced when one of them crashes it, hangs it or ruins its
+ * GPU context. Not thread-safe, but each thread may have a meter of its own. */
+#ifndef SC_CLIENT_H
+#define SC_CLIENT_H
+
+#include "autotune/db/row.h"
+#include "gen/support/worker.h"
+
+/* Starts as {0}, then the first three fields are set. */
+typedef struct {
+    const char *device_option; /* as in shapecut_options */
+    const sc_strings *template_folders;
+    bool exact_buffers; /* see sc_lab.exact */
+
+    sc_device device; /* only its description; the parent never opens it */
+    char driver[SC_WORD_BYTES];
+    int device_count; /* of that driver */
+    bool emulated;
+    sc_worker *worker;
+} sc_meter;
+
+/* Call sc_meter_close whatever this returns. */
+shapecut_status sc_meter_open(sc_meter *meter);
+void sc_meter_close(sc_meter *meter);
+
+typedef enum { SC_SUBJECT_PACK, SC_SUBJECT_CUBLAS, SC_SUBJECT_CUBLASLT } sc_subject;
+
+typedef struct {
+    const sc_problem *problem;
+    sc_subject subject;
+    const sc_buffer *pack; /* the runtime picks the kernel */
+    bool verify, outliers, time;
+    double leader;   /* the time to beat, or 0 */
+    double seconds;  /* the time limit, or 0 for one that suits the problem and the device */
+    double deadline; /* on sc_now's clock, or 0. It cuts the limit short. */
+} sc_request;
+
+typedef struct {
+    sc_result result;
+    char kernel[320]; /* as the runtime names it */
+    bool cut_short;   /* the deadline came first, and the result means nothing */
+} sc_reading;
+
+/* Whatever the kernel does ends up in the reading. A failure means that the problem cannot be measured. */
+shapecut_status sc_meter_measure(sc_meter *meter, const sc_request *request, sc_reading *reading);
+
+/* The body of "shapecut worker measure". */
+int sc_measure_worker_main(void);
+
+#endif

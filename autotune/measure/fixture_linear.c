@@ -1,0 +1,328 @@
+/* W repeats a few hundred distinct rows, and x a few dozen, so the float64 reference is cheap at any size
+ * while every output still has one. The periods are prime, so that no mistake in a tile's index lands on a
+ * twin. */
+#include "autotune/measure/fixture.h"
+#include "autotune/measure/floats.h"
+#include "autotune/measure/gating.h"
+#include "runtime/ops/linear.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    W_PERIOD = 257,
+    X_PERIOD = 67,
+    RUN_ELEMENTS = 32,      /* a row is made of runs of the sample that are at least this long */
+    RESIDUAL_PERIOD = 4099, /* in elements */
+    OUTLIERS_PER_ROW = 3,
+};
+
+static const double EPSILON = 0.03125; /* large enough to be missed */
+
+typedef struct {
+    unsigned char *x;       /* [x_rows][k] */
+    double *products;       /* [x_rows][w_rows], without the bias and the scales of the rows */
+    double norms[X_PERIOD]; /* of the rows of x */
+} activations;
+
+typedef struct {
+    size_t n; /* rows of W: with a gate, two matrices are stacked */
+    size_t k, w_rows, x_rows;
+    uint64_t norm, act; /* as their slots have them */
+    sc_sample sample;
+    size_t run_blocks;
+    sc_input bias, scales, gains, residual;
+    double residual_values[RESIDUAL_PERIOD];
+    /* A scale is the product of a factor for its rows and one for its columns. */
+    double *bias_values, *row_factors, *column_factors;
+    activations *draws; /* [2][fixture->draws]: without outliers, and with; each made when first used */
+    const activations *current;
+} linear_state;
+
+static size_t at_most(size_t value, size_t limit) {
+    return value < limit ? value : limit;
+}
+
+/* Either of `bytes` and `values` may be NULL. */
+static void compose_row(const linear_state *state, size_t row, unsigned char *bytes, double *values) {
+    const sc_sample *sample = &state->sample;
+    const size_t elements = sample->format.block_elements, size = sample->format.block_bytes;
+    const size_t blocks = state->k / elements;
+    uint64_t random = (row + 1) * 0x9E3779B97F4A7C15U;
+    for (size_t at = 0; at < blocks; at += state->run_blocks) {
+        const size_t from = sc_random_bits(&random) % (sample->count - state->run_blocks + 1);
+        const size_t count = at_most(state->run_blocks, blocks - at);
+        if (bytes)
+            memcpy(bytes + at * size, sample->blocks + from * size, count * size);
+        if (values)
+            memcpy(values + at * elements, sample->values + from * elements,
+                   count * elements * sizeof *values);
+    }
+}
+
+static shapecut_status repack(const sc_fixture *fixture, const unsigned char *native,
+                              unsigned char *repacked) {
+    const linear_state *state = fixture->state;
+    const sc_format *format = &fixture->facts.formats.w;
+    const size_t row_bytes = sc_format_bytes(format, fixture->problem.k);
+    const size_t width = sc_format_bytes(format, format->tile_length), tile_bytes = width * format->tile_rows;
+    uint32_t *order = sc_allocate(tile_bytes, sizeof *order);
+    size_t *offsets = sc_allocate(tile_bytes, sizeof *offsets);
+    const shapecut_status status = sc_generator_repack_order(fixture->lab->generator, format, order);
+    for (size_t i = 0; i < tile_bytes; i++)
+        offsets[i] = order[i] / width * row_bytes + order[i] % width;
+    for (size_t row = 0; status == SHAPECUT_OK && row < state->w_rows; row += format->tile_rows)
+        for (size_t column = 0; column < row_bytes; column += width)
+            for (size_t i = 0; i < tile_bytes; i++)
+                *repacked++ = native[row * row_bytes + column + offsets[i]];
+    free(offsets);
+    free(order);
+    return status;
+}
+
+static shapecut_status upload_weights(sc_fixture *fixture, bool repacked) {
+    const linear_state *state = fixture->state;
+    const size_t row_bytes = sc_format_bytes(&fixture->facts.formats.w, fixture->problem.k);
+    const size_t bytes = state->n * row_bytes, period = state->w_rows * row_bytes;
+    SC_TRY(
+        sc_lab_input(fixture->lab, SC_AREA_W, bytes, sc_fixture_copies(fixture, bytes), &fixture->weights));
+    unsigned char *rows = sc_allocate(period, repacked ? 2 : 1);
+    for (size_t row = 0; row < state->w_rows; row++)
+        compose_row(state, row, rows + row * row_bytes, NULL);
+    shapecut_status status = repacked ? repack(fixture, rows, rows + period) : SHAPECUT_OK;
+    if (status == SHAPECUT_OK)
+        status = sc_lab_upload(fixture->lab, &fixture->weights, repacked ? rows + period : rows, period);
+    free(rows);
+    return status;
+}
+
+/* An input of `count` elements, in which `period` random ones from -size to size repeat. */
+static shapecut_status upload_random(sc_fixture *fixture, sc_area area, const sc_format *format, size_t count,
+                                     size_t period, double size, sc_input *input, double *values) {
+    SC_TRY(sc_lab_input(fixture->lab, area, count * format->block_bytes, 1, input));
+    unsigned char *bytes = sc_allocate(period, format->block_bytes);
+    uint64_t random = area;
+    for (size_t i = 0; i < period; i++)
+        values[i] =
+            sc_float_write(format, sc_random_between(&random, -size, size), bytes + i * format->block_bytes);
+    const shapecut_status status =
+        sc_lab_upload(fixture->lab, input, bytes, at_most(period, count) * format->block_bytes);
+    free(bytes);
+    return status;
+}
+
+/* The bias and the residual are as large as the products, so that a kernel that drops one is far off. The
+ * gains of the norm become factors of the columns. */
+static shapecut_status upload_fused(sc_fixture *fixture) {
+    linear_state *state = fixture->state;
+    const sc_operand_formats *formats = &fixture->facts.formats;
+    const double size = fmin(1000, 1 + sqrt((double)state->k) / 2);
+    if (fixture->problem.bias)
+        SC_TRY(upload_random(fixture, SC_AREA_BIAS, &formats->x, state->n, state->n, size, &state->bias,
+                             state->bias_values));
+    if (fixture->problem.residual)
+        SC_TRY(upload_random(fixture, SC_AREA_RESIDUAL, &formats->y, fixture->rows * fixture->columns,
+                             RESIDUAL_PERIOD, state->act ? fmin(1000, size * size) : size, &state->residual,
+                             state->residual_values));
+    if (!state->norm)
+        return SHAPECUT_OK;
+    double *gains = sc_allocate(state->k, sizeof *gains);
+    const shapecut_status status =
+        upload_random(fixture, SC_AREA_GAINS, &formats->x, state->k, state->k, 1, &state->gains, gains);
+    for (size_t i = 0; i < state->k; i++)
+        state->column_factors[i] *= gains[i] + (strcmp(fixture->problem.norm, "rms1p") == 0);
+    free(gains);
+    return status;
+}
+
+/* Each factor has 11 bits, so that the product of two is exact in f32. */
+static void draw_factors(double *factors, size_t count, size_t sharing, uint64_t random) {
+    for (size_t i = 0; i < count; i++)
+        factors[i] = i % sharing ? factors[i - 1] : floor(sc_random_between(&random, 512, 1280)) / 1024;
+}
+
+static shapecut_status upload_scales(sc_fixture *fixture, sc_scaling scaling) {
+    linear_state *state = fixture->state;
+    const bool blocks = scaling == SC_SCALING_BLOCK;
+    const size_t rows_sharing = blocks ? SC_SCALE_BLOCK : scaling == SC_SCALING_ROW ? 1 : SIZE_MAX;
+    const size_t across = blocks ? (state->k + SC_SCALE_BLOCK - 1) / SC_SCALE_BLOCK : 1;
+    const size_t count = (size_t)sc_linear_scale_count(scaling, (int64_t)state->n, fixture->problem.k);
+    draw_factors(state->row_factors, state->n, rows_sharing, 3);
+    if (blocks)
+        draw_factors(state->column_factors, state->k, SC_SCALE_BLOCK, 4);
+    SC_TRY(sc_lab_input(fixture->lab, SC_AREA_SCALES, count * sizeof(float), 1, &state->scales));
+    float *scales = sc_allocate(count, sizeof *scales);
+    for (size_t row = 0; row * across < count; row++)
+        for (size_t column = 0; column < across; column++)
+            scales[row * across + column] = (float)(state->row_factors[row * rows_sharing] *
+                                                    state->column_factors[column * SC_SCALE_BLOCK]);
+    const shapecut_status status = sc_lab_upload(fixture->lab, &state->scales, scales, state->scales.bytes);
+    free(scales);
+    return status;
+}
+
+static double *ones(size_t count) {
+    double *values = sc_allocate(count + 1, sizeof *values);
+    for (size_t i = 0; i <= count; i++)
+        values[i] = 1;
+    return values;
+}
+
+static shapecut_status prepare(sc_fixture *fixture) {
+    const sc_problem *problem = &fixture->problem;
+    const sc_operand_formats *formats = &fixture->facts.formats;
+    const bool repacked = strcmp(problem->layout, "repacked") == 0;
+    const size_t tile = repacked ? formats->w.tile_rows : 1;
+    linear_state *state = fixture->state = sc_allocate(1, sizeof *state);
+    fixture->rows = (size_t)problem->batch;
+    const sc_values values = sc_problem_values(problem);
+    fixture->columns = (size_t)problem->n;
+    state->n = values.slots[SC_SLOT_ROWS];
+    state->norm = values.slots[SC_SLOT_NORM];
+    state->act = values.slots[SC_SLOT_ACT];
+    state->k = (size_t)problem->k;
+    state->w_rows = at_most(state->n, (W_PERIOD + tile - 1) / tile * tile);
+    state->x_rows = at_most(fixture->rows, X_PERIOD);
+    state->run_blocks = (RUN_ELEMENTS + formats->w.block_elements - 1) / formats->w.block_elements;
+    const size_t outputs = at_most(state->w_rows, fixture->columns) * state->x_rows;
+    /* A few large values make up most of a gated output, so its rounding takes more of them to average out.
+     */
+    const size_t wanted = (size_t)SC_LEAST_OUTPUTS * (state->act ? 8 : 1);
+    fixture->draws = outputs ? (wanted + outputs - 1) / outputs : 1;
+    state->draws = sc_allocate(2 * fixture->draws, sizeof *state->draws);
+    SC_TRY(sc_lab_sample(fixture->lab, &formats->w, &state->sample));
+    SC_TRY(upload_weights(fixture, repacked));
+    state->bias_values = sc_allocate(state->n, sizeof(double));
+    state->row_factors = ones(state->n);
+    state->column_factors = ones(state->k);
+    if (formats->w.scaled)
+        SC_TRY(upload_scales(fixture, (sc_scaling)values.slots[SC_SLOT_SCALING]));
+    SC_TRY(upload_fused(fixture));
+    return sc_lab_input(fixture->lab, SC_AREA_X, fixture->rows * state->k * formats->x.block_bytes, 1,
+                        &fixture->x);
+}
+
+static void release(sc_fixture *fixture) {
+    linear_state *state = fixture->state;
+    for (size_t i = 0; i < 2 * fixture->draws; i++) {
+        free(state->draws[i].x);
+        free(state->draws[i].products);
+    }
+    free(state->draws);
+    free(state->bias_values);
+    free(state->row_factors);
+    free(state->column_factors);
+    free(state);
+}
+
+/* Several sums, so that the processor need not wait for each addition. */
+static double dot(const double *a, const double *b, size_t count) {
+    double first[2] = {0}, second[2] = {0}, third[2] = {0}, fourth[2] = {0}, rest = 0;
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        for (size_t j = 0; j < 2; j++) {
+            first[j] += a[i + j] * b[i + j];
+            second[j] += a[i + j + 2] * b[i + j + 2];
+            third[j] += a[i + j + 4] * b[i + j + 4];
+            fourth[j] += a[i + j + 6] * b[i + j + 6];
+        }
+    for (; i < count; i++)
+        rest += a[i] * b[i];
+    return rest + first[0] + first[1] + second[0] + second[1] + third[0] + third[1] + fourth[0] + fourth[1];
+}
+
+/* Leaves the row's values, normalised and times the factors of their columns, in `values`. */
+static void draw_row(const sc_fixture *fixture, uint64_t *random, bool outliers, unsigned char *bytes,
+                     double *values) {
+    const linear_state *state = fixture->state;
+    const sc_format *format = &fixture->facts.formats.x;
+    for (size_t i = 0; i < state->k; i++)
+        values[i] = sc_float_write(format, sc_random_between(random, -1, 1), bytes + i * format->block_bytes);
+    for (int i = 0; outliers && state->k && i < OUTLIERS_PER_ROW; i++) {
+        const size_t at = sc_random_bits(random) % state->k;
+        values[at] = sc_float_write(format, copysign(sc_random_between(random, 1000, 4000), values[at]),
+                                    bytes + at * format->block_bytes);
+    }
+    const double rms = state->norm ? sqrt(dot(values, values, state->k) / (double)state->k + EPSILON) : 1;
+    for (size_t i = 0; i < state->k; i++)
+        values[i] *= state->column_factors[i] / rms;
+}
+
+static void make_activations(const sc_fixture *fixture, size_t number, bool outliers, activations *made) {
+    const linear_state *state = fixture->state;
+    const size_t k = state->k, row_bytes = k * fixture->facts.formats.x.block_bytes;
+    double *x = sc_allocate(state->x_rows * k, sizeof *x), *w = sc_allocate(k, sizeof *w);
+    made->x = sc_allocate(state->x_rows, row_bytes);
+    made->products = sc_allocate(state->x_rows * state->w_rows, sizeof(double));
+    uint64_t random = (number + 1) * 0xD1342543DE82EF95U;
+    for (size_t row = 0; row < state->x_rows; row++) {
+        draw_row(fixture, &random, outliers, made->x + row * row_bytes, x + row * k);
+        made->norms[row] = sqrt(dot(x + row * k, x + row * k, k));
+    }
+    for (size_t column = 0; column < state->w_rows; column++) {
+        compose_row(state, column, NULL, w);
+        for (size_t row = 0; row < state->x_rows; row++)
+            made->products[row * state->w_rows + column] = dot(x + row * k, w, k);
+    }
+    free(w);
+    free(x);
+}
+
+static shapecut_status draw(sc_fixture *fixture, size_t number, bool outliers) {
+    linear_state *state = fixture->state;
+    activations *wanted = &state->draws[outliers * fixture->draws + number];
+    if (wanted == state->current)
+        return SHAPECUT_OK;
+    if (!wanted->x)
+        make_activations(fixture, number, outliers, wanted);
+    state->current = wanted;
+    return sc_lab_upload(fixture->lab, &fixture->x, wanted->x,
+                         state->x_rows * state->k * fixture->facts.formats.x.block_bytes);
+}
+
+static double product_at(const linear_state *state, const double *products, size_t i) {
+    return products[(uint32_t)i % (uint32_t)state->w_rows] * state->row_factors[i] + state->bias_values[i];
+}
+
+static double expect(const sc_fixture *fixture, size_t row, double *values) {
+    const linear_state *state = fixture->state;
+    const size_t n = fixture->columns;
+    const double *products = state->current->products + row % state->x_rows * state->w_rows;
+    for (size_t i = 0; i < n; i++)
+        values[i] = product_at(state, products, i);
+    for (size_t i = 0; state->act && i < n; i++)
+        values[i] = sc_activation(state->act, values[i]) * product_at(state, products, n + i);
+    for (size_t i = 0; fixture->problem.residual && i < n; i++)
+        values[i] += state->residual_values[(row * n + i) % RESIDUAL_PERIOD];
+    const double size = state->current->norms[row % state->x_rows] * state->sample.rms;
+    return state->act ? size * size : size;
+}
+
+static shapecut_linear_args arguments(const sc_fixture *fixture, size_t copy) {
+    const linear_state *state = fixture->state;
+    return (shapecut_linear_args){
+        .size = sizeof(shapecut_linear_args),
+        .batch = fixture->problem.batch,
+        .x = fixture->x.memory,
+        .w = fixture->weights.memory + copy * fixture->weights.stride,
+        .bias = state->bias.memory,
+        .y = fixture->y,
+        .scales = (const void *)state->scales.memory,
+        .norm_weight = state->gains.memory,
+        .epsilon = EPSILON,
+        .residual = state->residual.memory,
+    };
+}
+
+static shapecut_status launch(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy) {
+    const shapecut_linear_args args = arguments(fixture, copy);
+    return shapecut_linear(plan, &args, fixture->lab->stream);
+}
+
+static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *plan, const char **label) {
+    const shapecut_linear_args args = arguments(fixture, 0);
+    return shapecut_linear_kernel(plan, &args, label);
+}
+
+const sc_fixture_op sc_linear_fixture = {"linear", prepare, release, draw, expect, launch, kernel};

@@ -1,0 +1,176 @@
+/* The child's side of a meter. Every kernel runs through the runtime, just as it will in production. */
+#include "autotune/measure/client.h"
+#include "autotune/measure/cublas.h"
+#include "autotune/measure/timing.h"
+#include "autotune/measure/verify.h"
+
+#include <string.h>
+
+typedef struct {
+    sc_lab lab;
+    sc_fixture fixture;
+    bool prepared, timed;
+    sc_cublas *blas;
+} measurer;
+
+static bool flag_of(const sc_message *request, const char *key) {
+    return json_is_true(json_object_get(request->fields, key));
+}
+
+static const char *text_of(const sc_message *request, const char *key) {
+    return json_string_value(json_object_get(request->fields, key));
+}
+
+/* JSON takes only UTF-8, and a message may hold a path or be cut in the middle of a character. */
+static void set_text(sc_message *reply, const char *key, const char *text) {
+    json_t *value = json_string(text);
+    if (!value) {
+        char ascii[1024];
+        SC_SET_TEXT(ascii, text);
+        for (char *at = ascii; *at; at++)
+            if ((unsigned char)*at > '~')
+                *at = '?';
+        value = json_string(ascii);
+    }
+    json_object_set_new(reply->fields, key, value);
+}
+
+static void set_number(sc_message *reply, const char *key, double value) {
+    json_object_set_new(reply->fields, key, json_real(value));
+}
+
+static shapecut_status describe(const sc_device *device, sc_message *reply) {
+    int count = 0;
+    SC_TRY(device->driver->count(&count));
+    set_text(reply, "name", device->name);
+    set_text(reply, "arch", device->arch);
+    set_text(reply, "driver", device->driver->name);
+    set_text(reply, "driver_version", device->driver_version);
+    set_number(reply, "sm_count", device->sm_count);
+    set_number(reply, "warp_width", device->warp_width);
+    set_number(reply, "shared_bytes_per_block", device->shared_bytes_per_block);
+    set_number(reply, "bandwidth_gbs", device->bandwidth_gbs);
+    set_number(reply, "cache_bytes", (double)device->cache_bytes);
+    set_number(reply, "memory_bytes", (double)device->memory_bytes);
+    set_number(reply, "index", device->index);
+    set_number(reply, "count", count);
+    json_object_set_new(reply->fields, "emulated", json_boolean(device->driver->emulated));
+    return SHAPECUT_OK;
+}
+
+static shapecut_status open_lab(measurer *state, const sc_message *request, sc_message *reply) {
+    sc_strings folders = {0};
+    for (size_t at = 0; at < request->payload.size; at += strlen(request->payload.data + at) + 1)
+        sc_strings_add(&folders, request->payload.data + at);
+    state->lab.exact = flag_of(request, "exact");
+    const shapecut_status status = sc_lab_open(text_of(request, "device"), &folders, &state->lab);
+    sc_strings_free(&folders);
+    return status == SHAPECUT_OK ? describe(state->lab.device, reply) : status;
+}
+
+static shapecut_status prepare(measurer *state, const sc_message *request) {
+    sc_problem problem;
+    SC_TRY(sc_problem_parse(text_of(request, "problem"), &problem));
+    if (flag_of(request, "cublas") && !state->blas)
+        SC_TRY(sc_cublas_open(&state->lab, &state->blas));
+    const bool timed = flag_of(request, "time");
+    if (state->prepared && (state->timed || !timed) &&
+        !(sc_problem_mismatch(&state->fixture.problem, &problem) & ~SC_KEY_BIT(SC_KEY_LAUNCH)))
+        return SHAPECUT_OK;
+    state->prepared = false;
+    sc_fixture_free(&state->fixture);
+    SC_TRY(sc_fixture_prepare(&state->lab, &problem, timed, &state->fixture));
+    state->prepared = true;
+    state->timed = timed;
+    return SHAPECUT_OK;
+}
+
+static shapecut_status launch_plan(const void *plan, const sc_fixture *fixture, size_t copy) {
+    return fixture->op->launch(fixture, plan, copy);
+}
+
+static shapecut_status run_plan(sc_fixture *fixture, const shapecut_plan *plan, const sc_message *request,
+                                sc_message *reply, sc_result *result) {
+    const sc_launcher launcher = {launch_plan, plan};
+    const bool verify = flag_of(request, "verify");
+    const char *label = NULL;
+    SC_TRY(fixture->op->kernel(fixture, plan, &label));
+    set_text(reply, "kernel", label);
+    if (verify)
+        SC_TRY(sc_verify(fixture, launcher, (sc_rigour){.outliers = flag_of(request, "outliers")}, result));
+    if (result->verdict == SC_WRONG || !flag_of(request, "time"))
+        return SHAPECUT_OK;
+    SC_TRY(sc_time(fixture, launcher, json_number_value(json_object_get(request->fields, "leader")), result));
+    return verify ? sc_verify_unchanged(fixture, result) : SHAPECUT_OK;
+}
+
+/* A context of its own, so that the candidate's kernels are unloaded when it is done. */
+static shapecut_status run_pack(measurer *state, const sc_message *request, sc_message *reply,
+                                sc_result *result) {
+    const shapecut_options options = {sizeof options, state->lab.device_option, .no_builtin_pack = 1};
+    shapecut_context *context = NULL;
+    shapecut_plan *plan = NULL;
+    SC_TRY(shapecut_open(&options, &context));
+    shapecut_status status = shapecut_add_pack(context, request->payload.data, request->payload.size);
+    if (status == SHAPECUT_OK)
+        status = shapecut_plan_text(context, text_of(request, "problem"), &plan);
+    if (status == SHAPECUT_OK)
+        status = run_plan(&state->fixture, plan, request, reply, result);
+    if (status != SHAPECUT_OK) /* now, for a failure to unload would replace the message */
+        sc_result_reject(result, SC_REFUSED, shapecut_last_error());
+    shapecut_plan_destroy(plan);
+    shapecut_close(context);
+    return SHAPECUT_OK;
+}
+
+/* After an illegal address or the like, every later call in the process fails. */
+static bool is_ruined(const sc_lab *lab) {
+    return lab->device && lab->device->driver->synchronise(lab->device, lab->stream) != SHAPECUT_OK;
+}
+
+static shapecut_status measure(measurer *state, const sc_message *request, sc_message *reply) {
+    const sc_subject subject = (sc_subject)json_integer_value(json_object_get(request->fields, "subject"));
+    sc_result result = {0};
+    if (subject == SC_SUBJECT_PACK)
+        SC_TRY(run_pack(state, request, reply, &result));
+    else if (sc_cublas_time(state->blas, &state->fixture, subject == SC_SUBJECT_CUBLASLT, &result) !=
+             SHAPECUT_OK)
+        sc_result_reject(&result, SC_REFUSED, shapecut_last_error());
+    if (!sc_verdict_is_right(result.verdict))
+        state->prepared = false; /* it may have written anywhere */
+    if (result.verdict == SC_REFUSED && is_ruined(&state->lab))
+        result.verdict = SC_CRASHED;
+    set_text(reply, "verdict", sc_verdict_name(result.verdict));
+    set_text(reply, "reason", result.reason);
+    set_number(reply, "microseconds", result.microseconds);
+    set_number(reply, "spread", result.spread);
+    set_number(reply, "error", result.error);
+    return SHAPECUT_OK;
+}
+
+static void answer(void *context, const sc_message *request, sc_message *reply) {
+    measurer *state = context;
+    const char *task = text_of(request, "do");
+    shapecut_status status = SHAPECUT_OK;
+    if (task && strcmp(task, "open") == 0 && !state->lab.context)
+        status = open_lab(state, request, reply);
+    else if (task && strcmp(task, "prepare") == 0 && state->lab.generator)
+        status = prepare(state, request);
+    else if (task && strcmp(task, "measure") == 0 && state->prepared)
+        status = measure(state, request, reply);
+    else
+        status = sc_invalid("the measuring process got a request out of turn");
+    set_number(reply, "status", status);
+    if (status != SHAPECUT_OK)
+        set_text(reply, "message", shapecut_last_error());
+    json_object_set_new(reply->fields, "ruined", json_boolean(is_ruined(&state->lab)));
+}
+
+int sc_measure_worker_main(void) {
+    measurer state = {0};
+    const int code = sc_worker_serve(answer, &state);
+    sc_cublas_close(state.blas);
+    sc_fixture_free(&state.fixture);
+    sc_lab_close(&state.lab);
+    return code;
+}

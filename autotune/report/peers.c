@@ -1,0 +1,87 @@
+#include "autotune/report/peers.h"
+
+#include "gen/support/table_reader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SUFFIX "_us"
+
+static const char *const titles[] = {"format", "n", "k", "batch", NULL};
+static const sc_key keys[] = {SC_KEY_WEIGHTS, SC_KEY_N, SC_KEY_K, SC_KEY_BATCH};
+static const sc_sheet_kind kind = {"a table of times", titles, .most_bytes = 16 << 20, .most_rows = 10000};
+
+typedef struct {
+    sc_peer *peer;
+    char *column;
+} reader;
+
+double sc_peer_find(const sc_peer *peer, const sc_problem *problem) {
+    for (size_t i = 0; i < peer->times.count; i++) {
+        const sc_problem *other = &peer->times.items[i].problem;
+        if (other->n == problem->n && other->k == problem->k && other->batch == problem->batch &&
+            strcmp(other->weights, problem->weights) == 0)
+            return peer->times.items[i].microseconds;
+    }
+    return 0;
+}
+
+static shapecut_status take_row(void *state, const sc_sheet *cells) {
+    const reader *from = state;
+    sc_peer_time row;
+    SC_TRY(sc_problem_begin(&row.problem, "linear"));
+    for (size_t i = 0; i < SC_COUNT(keys); i++)
+        SC_TRY(sc_problem_set(&row.problem, keys[i], sc_sheet_cell(cells, titles[i])));
+    const char *text = sc_sheet_cell(cells, from->column);
+    if (!*text || strcmp(text, "-") == 0)
+        return SHAPECUT_OK;
+    SC_TRY(sc_sheet_number(cells, from->column, &row.microseconds));
+    if (row.microseconds <= 0)
+        return sc_invalid("the time '%.40s' is neither above 0 nor '-' for none", text);
+    const double earlier = sc_peer_find(from->peer, &row.problem);
+    if (earlier > 0 && earlier != row.microseconds)
+        return sc_invalid("an earlier row gives this format, n, k and batch another time");
+    *SC_PUSH(&from->peer->times) = row;
+    return SHAPECUT_OK;
+}
+
+/* The length of a column's name without the suffix, if it has that. */
+static size_t stem_length(const char *name) {
+    const size_t length = strlen(name);
+    return length > strlen(SUFFIX) && strcasecmp(name + length - strlen(SUFFIX), SUFFIX) == 0
+               ? length - strlen(SUFFIX)
+               : length;
+}
+
+static shapecut_status read_table(sc_sheet *sheet, const char *column, sc_peer *peer) {
+    for (size_t i = 0; !column && i < sheet->titles.count; i++) {
+        const char *name = sheet->titles.items[i];
+        if (name[stem_length(name)] && strcasecmp(name, "floor" SUFFIX) != 0)
+            column = name;
+    }
+    if (!column)
+        return sc_invalid("%s:%zu: no column's name ends in " SUFFIX "; name the times with --peer-column",
+                          sheet->path, sheet->line);
+    if (!sc_sheet_has(sheet, column))
+        return sc_invalid("%s:%zu: the header has no column '%s'", sheet->path, sheet->line, column);
+    peer->name = sc_sprintf("%.*s", (int)stem_length(column), column);
+    reader from = {peer, sc_sprintf("%s", column)};
+    const shapecut_status status = sc_sheet_rows(sheet, take_row, &from);
+    free(from.column);
+    return status;
+}
+
+shapecut_status sc_peer_read(const char *path, const char *column, sc_peer *peer) {
+    sc_sheet sheet = {0};
+    shapecut_status status = sc_sheet_open(path, &kind, &sheet);
+    if (status == SHAPECUT_OK)
+        status = read_table(&sheet, column, peer);
+    sc_sheet_close(&sheet);
+    return status;
+}
+
+void sc_peer_free(sc_peer *peer) {
+    free(peer->name);
+    free(peer->times.items);
+    *peer = (sc_peer){0};
+}

@@ -1,0 +1,27 @@
+/* Another library's times, from a tab-separated table with the columns format, n, k and batch. */
+#ifndef SC_PEERS_H
+#define SC_PEERS_H
+
+#include "gen/support/buffer.h"
+#include "runtime/base/problem.h"
+
+typedef struct {
+    sc_problem problem; /* only its weights and dimensions count */
+    double microseconds;
+} sc_peer_time;
+
+/* Starts as {0}. */
+typedef struct {
+    char *name; /* "ggml", for the column ggml_us */
+    SC_LIST(sc_peer_time) times;
+} sc_peer;
+
+/* A NULL column takes the first whose name ends in _us, other than floor_us. Call sc_peer_free in any case.
+ */
+shapecut_status sc_peer_read(const char *path, const char *column, sc_peer *peer);
+void sc_peer_free(sc_peer *peer);
+
+/* 0 if the table has no time for it. */
+double sc_peer_find(const sc_peer *peer, const sc_problem *problem);
+
+#endif

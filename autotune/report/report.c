@@ -1,0 +1,213 @@
+#include "autotune/report/report.h"
+
+#include "gen/support/csv.h"
+#include "gen/support/table_printer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MODE_COUNT = 2, SMALL_BATCH = 8, SMALL_BATCHES = -1 };
+
+static const char *const modes[MODE_COUNT] = {"plain", "chained"};
+
+static const char *yardstick_name(const sc_report *report, sc_yardstick yardstick) {
+    const char *const names[SC_YARDSTICK_COUNT] = {"floor", "cuBLAS", "cuBLASLt", report->peer};
+    return names[yardstick];
+}
+
+static bool is_known(const sc_report *report, sc_yardstick yardstick) {
+    for (size_t i = 0; i < report->count; i++)
+        if (report->rows[i].others[yardstick] > 0)
+            return true;
+    return false;
+}
+
+/* The row for the same problem in a launch mode, or NULL. */
+static const sc_bench_row *in_mode(const sc_report *report, const sc_bench_row *row, int mode) {
+    for (const sc_bench_row *other = report->rows; other < report->rows + report->count; other++)
+        if (strcmp(other->shape->problem.launch, modes[mode]) == 0 &&
+            !(sc_problem_mismatch(&other->shape->problem, &row->shape->problem) & ~SC_KEY_BIT(SC_KEY_LAUNCH)))
+            return other;
+    return NULL;
+}
+
+static bool has_speed_ups(const sc_report *report, sc_yardstick yardstick) {
+    return (yardstick == SC_CUBLAS || yardstick == SC_PEER) && is_known(report, yardstick);
+}
+
+static void add_header(const sc_report *report, sc_grid *grid) {
+    sc_grid_cell(grid, "problem (times in us)");
+    for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
+        if (yardstick_name(report, yardstick))
+            sc_grid_cell(grid, "%s", yardstick_name(report, yardstick));
+    for (int mode = 0; mode < MODE_COUNT; mode++)
+        sc_grid_cell(grid, "%s", modes[mode]);
+    for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
+        for (int mode = 0; has_speed_ups(report, yardstick) && mode < MODE_COUNT; mode++)
+            sc_grid_cell(grid, "%s/%s", yardstick_name(report, yardstick), modes[mode]);
+    sc_grid_end_row(grid);
+}
+
+static void add_problem(const sc_report *report, const sc_bench_row *row, sc_grid *grid) {
+    const sc_bench_row *const pair[MODE_COUNT] = {in_mode(report, row, 0), in_mode(report, row, 1)};
+    if (pair[0] && pair[0] != row)
+        return;
+    sc_problem problem = row->shape->problem;
+    SC_SET_TEXT(problem.launch, modes[0]);
+    sc_grid_cell(grid, "%s", sc_problem_spell(&problem).text);
+    for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
+        if (yardstick_name(report, yardstick))
+            sc_grid_number(grid, row->others[yardstick]);
+    double times[MODE_COUNT];
+    for (int mode = 0; mode < MODE_COUNT; mode++) {
+        times[mode] = pair[mode] ? pair[mode]->ours.result.microseconds : 0;
+        if (pair[mode] && !sc_verdict_is_right(pair[mode]->ours.result.verdict))
+            sc_grid_cell(grid, "%s", sc_verdict_name(pair[mode]->ours.result.verdict));
+        else
+            sc_grid_number(grid, times[mode]);
+    }
+    for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
+        for (int mode = 0; has_speed_ups(report, yardstick) && mode < MODE_COUNT; mode++)
+            sc_grid_ratio(grid, row->others[yardstick], times[mode]);
+    sc_grid_end_row(grid);
+}
+
+static bool same_types(const sc_problem *a, const sc_problem *b) {
+    const unsigned types = SC_KEY_BIT(SC_KEY_DTYPE) | SC_KEY_BIT(SC_KEY_WEIGHTS) | SC_KEY_BIT(SC_KEY_LAYOUT);
+    return !(sc_problem_mismatch(a, b) & types);
+}
+
+/* The problems with the types of `like`, at one batch or at SMALL_BATCHES. */
+typedef struct {
+    const sc_problem *like;
+    int64_t batch;
+} group;
+
+static void add_mean(const sc_report *report, sc_yardstick yardstick, group members, int mode,
+                     sc_grid *grid) {
+    double logs = 0, count = 0, worst = INFINITY;
+    const sc_problem *worst_problem = NULL;
+    for (const sc_bench_row *row = report->rows; row < report->rows + report->count; row++) {
+        const sc_problem *problem = &row->shape->problem;
+        if (!same_types(problem, members.like) || strcmp(problem->launch, modes[mode]) != 0 ||
+            (members.batch == SMALL_BATCHES ? problem->batch > SMALL_BATCH
+                                            : problem->batch != members.batch) ||
+            !(row->others[yardstick] > 0 && row->ours.result.microseconds > 0))
+            continue;
+        const double ratio = row->others[yardstick] / row->ours.result.microseconds;
+        logs += log(ratio);
+        count++;
+        if (ratio < worst) {
+            worst = ratio;
+            worst_problem = problem;
+        }
+    }
+    sc_grid_number(grid, worst_problem ? exp(logs / count) : 0);
+    if (worst_problem)
+        sc_grid_cell(grid, "%.2f (%" PRId64 "x%" PRId64 ")", worst, worst_problem->n, worst_problem->k);
+    else
+        sc_grid_cell(grid, "-");
+}
+
+static void add_group(const sc_report *report, sc_yardstick yardstick, group members, sc_grid *grid) {
+    sc_grid_cell(grid, "%s", members.like->dtype);
+    sc_grid_cell(grid, "%s", members.like->weights);
+    sc_grid_cell(grid, "%s", members.like->layout);
+    if (members.batch == SMALL_BATCHES)
+        sc_grid_cell(grid, "1-%d", SMALL_BATCH);
+    else
+        sc_grid_cell(grid, "%" PRId64, members.batch);
+    for (int mode = 0; mode < MODE_COUNT; mode++)
+        add_mean(report, yardstick, members, mode, grid);
+    sc_grid_end_row(grid);
+}
+
+/* The least batch above `after` among problems of these types, or 0. */
+static int64_t next_batch(const sc_report *report, const sc_problem *like, int64_t after) {
+    int64_t next = 0;
+    for (size_t i = 0; i < report->count; i++) {
+        const sc_problem *problem = &report->rows[i].shape->problem;
+        if (same_types(problem, like) && problem->batch > after && (!next || problem->batch < next))
+            next = problem->batch;
+    }
+    return next;
+}
+
+static void add_types(const sc_report *report, sc_yardstick yardstick, const sc_problem *like,
+                      sc_grid *grid) {
+    int small = 0;
+    for (int64_t batch = next_batch(report, like, 0); batch; batch = next_batch(report, like, batch)) {
+        add_group(report, yardstick, (group){like, batch}, grid);
+        small += batch <= SMALL_BATCH;
+    }
+    if (small > 1)
+        add_group(report, yardstick, (group){like, SMALL_BATCHES}, grid);
+}
+
+static void print_means(const sc_report *report, sc_yardstick yardstick) {
+    static const char *const header[] = {"dtype", "weights", "layout",  "batch",
+                                         "plain", "worst",   "chained", "worst"};
+    printf("\n%s time over ours: geometric mean and worst case\n", yardstick_name(report, yardstick));
+    sc_grid grid = {0};
+    for (size_t i = 0; i < SC_COUNT(header); i++)
+        sc_grid_cell(&grid, "%s", header[i]);
+    sc_grid_end_row(&grid);
+    for (size_t i = 0; i < report->count; i++) {
+        size_t first = 0;
+        while (!same_types(&report->rows[first].shape->problem, &report->rows[i].shape->problem))
+            first++;
+        if (first == i)
+            add_types(report, yardstick, &report->rows[i].shape->problem, &grid);
+    }
+    sc_grid_print(&grid);
+}
+
+void sc_report_print(const sc_report *report) {
+    sc_grid grid = {0};
+    add_header(report, &grid);
+    for (size_t i = 0; i < report->count; i++)
+        add_problem(report, &report->rows[i], &grid);
+    sc_grid_print(&grid);
+    for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
+        if (is_known(report, yardstick))
+            print_means(report, yardstick);
+}
+
+static void add_text(sc_buffer *text, const char *field, const char *after) {
+    sc_csv_write(text, field);
+    sc_buffer_printf(text, "%s", after);
+}
+
+static void add_time(sc_buffer *text, double microseconds) {
+    if (microseconds > 0)
+        sc_buffer_printf(text, "%.3f", microseconds);
+    sc_buffer_printf(text, ",");
+}
+
+void sc_report_csv(const sc_report *report, sc_buffer *text) {
+    sc_buffer_printf(text,
+                     "device,op,n,k,batch,dtype,weights,launch,us,floor_us,cublas_us,cublaslt_us,peer_us,"
+                     "kernel,layout,bias,out,scales,norm,glu,residual,act,error,status,name\n");
+    for (const sc_bench_row *row = report->rows; row < report->rows + report->count; row++) {
+        const sc_problem *problem = &row->shape->problem;
+        const sc_result *result = &row->ours.result;
+        add_text(text, report->device, ",");
+        sc_buffer_printf(text, "%s,%" PRId64 ",%" PRId64 ",%" PRId64 ",%s,%s,%s,", problem->op, problem->n,
+                         problem->k, problem->batch, problem->dtype, problem->weights, problem->launch);
+        add_time(text, result->microseconds);
+        for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
+            add_time(text, row->others[yardstick]);
+        add_text(text, row->ours.kernel, ",");
+        sc_buffer_printf(text, "%s,%" PRId64 ",%s,%s,", problem->layout, problem->bias, problem->out,
+                         problem->scales);
+        sc_buffer_printf(text, "%s,%s,%" PRId64 ",%s,", problem->norm, problem->glu, problem->residual,
+                         problem->act);
+        if (sc_verdict_is_right(result->verdict))
+            sc_buffer_printf(text, "%.2e", result->error);
+        sc_buffer_printf(text, ",%s,", sc_verdict_name(result->verdict));
+        add_text(text, row->shape->name, "\n");
+    }
+}

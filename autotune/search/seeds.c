@@ -1,0 +1,85 @@
+#include "autotune/search/seeds.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NEIGHBOURS = 5 };
+
+shapecut_status sc_hints_load(const sc_layers *layers, const char *arch, const char *device,
+                              sc_hints *hints) {
+    sc_records winners = {0};
+    const shapecut_status status = sc_layers_winners(layers, (sc_filter){.arch = arch}, &winners);
+    for (size_t i = 0; i < winners.count; i++) {
+        sc_hint hint = {.foreign = strcmp(winners.items[i].device, device) != 0};
+        SC_SET_TEXT(hint.variant, winners.items[i].variant);
+        if (sc_problem_parse(winners.items[i].problem, &hint.problem) == SHAPECUT_OK)
+            *SC_PUSH(hints) = hint;
+    }
+    free(winners.items);
+    return status;
+}
+
+void sc_hints_set(sc_hints *hints, const sc_problem *problem, const char *variant) {
+    size_t at = 0;
+    while (at < hints->count &&
+           (hints->items[at].foreign || sc_problem_mismatch(&hints->items[at].problem, problem)))
+        at++;
+    if (at == hints->count)
+        SC_PUSH(hints)->problem = *problem;
+    SC_SET_TEXT(hints->items[at].variant, variant);
+}
+
+/* A dimension weighs this much for each doubling, and any other key for differing at all. */
+static double weight(sc_key key) {
+    switch (key) {
+    case SC_KEY_N:
+    case SC_KEY_K:
+        return 4;
+    case SC_KEY_BATCH:
+    case SC_KEY_WEIGHTS:
+    case SC_KEY_LAYOUT:
+        return 1;
+    case SC_KEY_LAUNCH:
+        return 0.5;
+    default:
+        return 0.1;
+    }
+}
+
+static double unlikeness(const sc_hint *hint, const sc_problem *problem) {
+    const unsigned different = sc_problem_mismatch(&hint->problem, problem);
+    if (different == ~0U || (!different && !hint->foreign))
+        return INFINITY;
+    double sum = hint->foreign;
+    for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
+        if (!(different & SC_KEY_BIT(key)))
+            continue;
+        double gap = 1;
+        if (sc_key_is_number(key))
+            gap = fabs(log2(fmax(0.5, (double)sc_problem_number(&hint->problem, key)) /
+                            fmax(0.5, (double)sc_problem_number(problem, key))));
+        sum += weight(key) * gap;
+    }
+    return sum;
+}
+
+void sc_hints_for(const sc_hints *hints, const sc_problem *problem, const sc_space *space,
+                  sc_indices *points) {
+    double *gaps = sc_allocate(hints->count, sizeof *gaps);
+    for (size_t i = 0; i < hints->count; i++)
+        gaps[i] = unlikeness(&hints->items[i], problem);
+    for (int taken = 0; taken < NEIGHBOURS && hints->count; taken++) {
+        size_t nearest = 0;
+        for (size_t i = 1; i < hints->count; i++)
+            if (gaps[i] < gaps[nearest])
+                nearest = i;
+        if (isinf(gaps[nearest]))
+            break;
+        gaps[nearest] = INFINITY;
+        const size_t point = sc_space_nearest(space, hints->items[nearest].variant);
+        if (point != SC_NOWHERE)
+            *SC_PUSH(points) = point;
+    }
+    free(gaps);
+}

@@ -1,0 +1,26 @@
+/* The winners of other problems, as places to start from. */
+#ifndef SC_SEEDS_H
+#define SC_SEEDS_H
+
+#include "autotune/db/overlay.h"
+#include "autotune/search/strategy.h"
+
+typedef struct {
+    sc_problem problem;
+    char variant[256];
+    bool foreign; /* from another device of the architecture */
+} sc_hint;
+
+/* Starts as {0}; the caller frees `items`. */
+typedef SC_LIST(sc_hint) sc_hints;
+
+shapecut_status sc_hints_load(const sc_layers *layers, const char *arch, const char *device, sc_hints *hints);
+
+/* Notes the present winner of a problem on this device. */
+void sc_hints_set(sc_hints *hints, const sc_problem *problem, const char *variant);
+
+/* Fills an empty list with the points that won on the problems most like this one. */
+void sc_hints_for(const sc_hints *hints, const sc_problem *problem, const sc_space *space,
+                  sc_indices *points);
+
+#endif

@@ -1,0 +1,223 @@
+/* The first step samples the space. Each later one tries the leader's neighbours, then the points that look
+ * best round the runners-up and round the best of each family that is within reach. */
+#include "autotune/search/strategy.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum {
+    SAMPLES_PER_FAMILY = 5,
+    STEP_SIZE = 12,
+    EXHAUSTIVE_STEP_SIZE = 32,
+    BEST_FEW = 3,
+    FINALISTS = 4,
+    WELL_SAMPLED = 12, /* trials of a family, before which its best says little */
+};
+
+static const double WITHIN_REACH = 1.15, WITHIN_REACH_UNSAMPLED = 1.4, CLOSE_FINISH = 1.05, GAIN = 0.99;
+
+shapecut_status sc_search_begin(const sc_variants *variants, sc_search *search) {
+    *search = (sc_search){
+        .entries = sc_allocate(variants->all.count, sizeof(sc_entry)),
+        .defaults = variants->defaults,
+        .incumbent = SC_NOWHERE,
+    };
+    return sc_space_make(&variants->all, &search->space);
+}
+
+void sc_search_free(sc_search *search) {
+    free(search->space.points);
+    free(search->entries);
+    *search = (sc_search){0};
+}
+
+static bool holds(const sc_indices *list, size_t point) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i] == point)
+            return true;
+    return false;
+}
+
+static bool is_open(const sc_search *search, const sc_indices *step, size_t point) {
+    const sc_entry *entry = &search->entries[point];
+    return !entry->tried && (!entry->excluded || point == search->incumbent) && !holds(step, point);
+}
+
+static void offer(const sc_search *search, size_t point, sc_indices *step) {
+    if (point != SC_NOWHERE && is_open(search, step, point))
+        *SC_PUSH(step) = point;
+}
+
+/* The fastest point that is not in `except`, of one family or with SC_NOWHERE of any. */
+static size_t fastest(const sc_search *search, size_t family, const sc_indices *except) {
+    size_t best = SC_NOWHERE;
+    for (size_t i = 0; i < search->space.count; i++) {
+        const double time = search->entries[i].microseconds;
+        if (time > 0 && (family == SC_NOWHERE || search->space.points[i].family == family) &&
+            (best == SC_NOWHERE || time < search->entries[best].microseconds) && !holds(except, i))
+            best = i;
+    }
+    return best;
+}
+
+size_t sc_search_leader(const sc_search *search) {
+    return fastest(search, SC_NOWHERE, &(sc_indices){0});
+}
+
+static size_t tried_in(const sc_search *search, size_t family) {
+    size_t count = 0;
+    for (size_t i = 0; i < search->space.count; i++)
+        count +=
+            search->entries[i].tried && (family == SC_NOWHERE || search->space.points[i].family == family);
+    return count;
+}
+
+size_t sc_search_tried(const sc_search *search) {
+    return tried_in(search, SC_NOWHERE);
+}
+
+/* Samples are drawn in the order of a hash of their spelling. So problems with like spaces draw the same
+ * ones, and share the compilation where their code is the same. */
+static size_t next_sample(const sc_search *search, size_t family, const sc_indices *samples) {
+    size_t next = SC_NOWHERE;
+    uint64_t least = UINT64_MAX;
+    for (size_t i = family; i < search->space.count; i++) {
+        const sc_point *point = &search->space.points[i];
+        bool apart = point->family == family;
+        for (size_t j = 0; apart && j < samples->count; j++)
+            apart = sc_space_distance(&search->space, i, samples->items[j]) > 1;
+        const uint64_t order = apart ? XXH64(point->text, strlen(point->text), 0) : UINT64_MAX;
+        if (order < least) {
+            least = order;
+            next = i;
+        }
+    }
+    return next;
+}
+
+static void offer_samples(const sc_search *search, sc_indices *step) {
+    sc_indices samples = {0};
+    for (int round = 0; round < SAMPLES_PER_FAMILY; round++)
+        for (size_t family = 0; family < search->space.count; family++) {
+            if (search->space.points[family].family != family)
+                continue;
+            const size_t sample = next_sample(search, family, &samples);
+            if (sample != SC_NOWHERE)
+                *SC_PUSH(&samples) = sample;
+            offer(search, sample, step);
+        }
+    free(samples.items);
+}
+
+/* How far behind `anchor` a point is likely to be, from the times round it: 0 for level, up to 1 for
+ * hopeless. */
+static double expected_lag(const sc_search *search, size_t point, size_t anchor) {
+    double sum = 0, weights = 0;
+    for (size_t i = 0; i < search->space.count; i++) {
+        const int distance = search->entries[i].tried ? sc_space_distance(&search->space, point, i) : SC_FAR;
+        if (distance == SC_FAR)
+            continue;
+        const double time = search->entries[i].microseconds, weight = pow(distance + 0.5, -4);
+        sum += weight * (time > 0 ? fmin(1, 4 * log(time / search->entries[anchor].microseconds)) : 1);
+        weights += weight;
+    }
+    return weights > 0 ? sum / weights : 0;
+}
+
+/* The most promising open point within `reach` of the anchor. */
+static size_t best_near(const sc_search *search, size_t anchor, int reach, const sc_indices *step) {
+    size_t best = SC_NOWHERE;
+    double least = INFINITY;
+    for (size_t i = 0; i < search->space.count; i++) {
+        const int distance = sc_space_distance(&search->space, anchor, i);
+        if (distance > reach || distance - 3 > least || !is_open(search, step, i))
+            continue;
+        const double score = distance + 3 * fmax(-1, expected_lag(search, i, anchor));
+        if (score < least) {
+            least = score;
+            best = i;
+        }
+    }
+    return best;
+}
+
+/* The best of each family that may yet win. Notes their times, and says whether one has improved. */
+static bool list_contenders(sc_search *search, size_t leader, sc_indices *anchors) {
+    bool gained = false;
+    for (size_t family = 0; family < search->space.count; family++) {
+        const size_t best =
+            search->space.points[family].family == family ? fastest(search, family, anchors) : SC_NOWHERE;
+        if (best == SC_NOWHERE)
+            continue;
+        const double time = search->entries[best].microseconds, before = search->entries[family].family_best;
+        const double reach = tried_in(search, family) < WELL_SAMPLED ? WITHIN_REACH_UNSAMPLED : WITHIN_REACH;
+        search->entries[family].family_best = time;
+        if (time > reach * search->entries[leader].microseconds)
+            continue;
+        gained = gained || time < GAIN * before;
+        *SC_PUSH(anchors) = best;
+    }
+    return gained;
+}
+
+/* The anchors take turns, and each gets at least two. */
+static void offer_round(const sc_search *search, const sc_indices *anchors, sc_indices *step) {
+    for (size_t round = 0; round < 2 || (round < STEP_SIZE && step->count < STEP_SIZE); round++)
+        for (size_t i = 0; i < anchors->count; i++)
+            offer(search, best_near(search, anchors->items[i], SC_FAR - 1, step), step);
+}
+
+static void offer_nearby(sc_search *search, size_t leader, sc_indices *step) {
+    sc_indices anchors = {0};
+    const bool gained = list_contenders(search, leader, &anchors);
+    const bool exhausted = best_near(search, leader, 1, &(sc_indices){0}) == SC_NOWHERE;
+    if (gained || !search->explored) {
+        for (size_t next = 0; (next = best_near(search, leader, 1, step)) != SC_NOWHERE;)
+            *SC_PUSH(step) = next;
+        for (int i = 1; i < BEST_FEW; i++) {
+            const size_t next = fastest(search, SC_NOWHERE, &anchors);
+            if (next != SC_NOWHERE)
+                *SC_PUSH(&anchors) = next;
+        }
+        offer_round(search, &anchors, step);
+        search->explored = exhausted;
+    }
+    free(anchors.items);
+}
+
+void sc_search_propose(sc_search *search, const sc_indices *hints, size_t most, sc_indices *step) {
+    offer(search, search->incumbent, step);
+    for (size_t i = 0; i < search->defaults; i++)
+        offer(search, i, step);
+    for (size_t i = 0; i < hints->count; i++)
+        offer(search, hints->items[i], step);
+    if (!search->steps++)
+        offer_samples(search, step);
+    const size_t leader = sc_search_leader(search);
+    if (search->exhaustive || (leader == SC_NOWHERE && !step->count))
+        for (size_t i = 0; i < search->space.count && step->count < EXHAUSTIVE_STEP_SIZE; i++)
+            offer(search, i, step);
+    else if (leader != SC_NOWHERE && (search->steps > 1 || !step->count))
+        offer_nearby(search, leader, step);
+    if (step->count > most) {
+        step->count = most;
+        search->explored = false;
+    }
+}
+
+void sc_search_finalists(const sc_search *search, sc_indices *finalists) {
+    const sc_entry *entries = search->entries;
+    for (int i = 0; i < FINALISTS; i++) {
+        const size_t next = fastest(search, SC_NOWHERE, finalists);
+        if (next == SC_NOWHERE ||
+            (i && entries[next].microseconds > CLOSE_FINISH * entries[finalists->items[0]].microseconds))
+            break;
+        *SC_PUSH(finalists) = next;
+    }
+    const size_t seeded[] = {search->incumbent, 0};
+    for (size_t i = 0; i < SC_COUNT(seeded); i++)
+        if (seeded[i] != SC_NOWHERE && entries[seeded[i]].microseconds > 0 && !holds(finalists, seeded[i]))
+            *SC_PUSH(finalists) = seeded[i];
+}

@@ -1,0 +1,43 @@
+/* Which variants to try next. Knows only their places and their times, and is deterministic. */
+#ifndef SC_STRATEGY_H
+#define SC_STRATEGY_H
+
+#include "autotune/search/space.h"
+
+typedef SC_LIST(size_t) sc_indices;
+
+typedef struct {
+    bool excluded; /* never proposed, unless it is the incumbent */
+    bool tried;
+    double microseconds; /* 0 unless it was tried and is right */
+    double family_best;  /* in a family's first entry: its best time when the last step was proposed */
+} sc_entry;
+
+typedef struct {
+    sc_space space;
+    sc_entry *entries; /* one for each point */
+    size_t defaults;   /* the first points are the families' defaults */
+    size_t incumbent;  /* or SC_NOWHERE */
+    bool exhaustive;
+    size_t steps;
+    bool explored; /* the last step went beyond the leader's neighbours, having none left to try */
+} sc_search;
+
+/* Points into `variants`. Call sc_search_free whatever this returns. */
+shapecut_status sc_search_begin(const sc_variants *variants, sc_search *search);
+void sc_search_free(sc_search *search);
+
+/* Fills an empty list with up to `most` untried points, the most promising first, or with none if the search
+ * is over. `hints` are points that won elsewhere. The caller enters the results before it asks again. */
+void sc_search_propose(sc_search *search, const sc_indices *hints, size_t most, sc_indices *step);
+
+size_t sc_search_tried(const sc_search *search);
+
+/* The fastest point, or SC_NOWHERE if none is right. */
+size_t sc_search_leader(const sc_search *search);
+
+/* Fills an empty list with the few fastest points, the incumbent, and the default that the gain is set
+ * against. */
+void sc_search_finalists(const sc_search *search, sc_indices *finalists);
+
+#endif

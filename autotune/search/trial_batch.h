@@ -1,0 +1,30 @@
+/* A few variants of one problem, which compile together and are then measured on one fixture. */
+#ifndef SC_TRIAL_BATCH_H
+#define SC_TRIAL_BATCH_H
+
+#include "autotune/measure/testbed.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    size_t point; /* in the problem's space */
+    sc_candidate candidate;
+    sc_result result;
+    bool is_incumbent, judged;
+} sc_trial;
+
+typedef struct {
+    SC_LIST(sc_trial) trials;
+    bool final;               /* the trials are finalists, to be measured in turn several times */
+    double leader;            /* the time to beat, or 0 */
+    double seconds, deadline; /* as in sc_request */
+    char *failure;            /* why the problem cannot be measured at all, or NULL */
+} sc_step;
+
+/* Judges the trials until the deadline, or until `stop` is set. Adds 1 to `finished` for each, judged or not.
+ */
+void sc_step_run(const sc_rig *rig, sc_meter *meter, sc_step *step, const atomic_bool *stop,
+                 atomic_size_t *finished);
+void sc_step_free(sc_step *step);
+
+#endif

@@ -1,0 +1,24 @@
+/* Writes the packs that runtime/pack/pack.c reads. The same calls give the same bytes. */
+#ifndef SC_PACK_WRITER_H
+#define SC_PACK_WRITER_H
+
+#include "gen/lua/generator.h"
+
+/* Starts as {0}. */
+typedef struct {
+    SC_LIST(sc_buffer) binaries;
+    sc_buffer rules;
+    uint32_t rule_count;
+} sc_pack_writer;
+
+/* Copies what it needs, and sets the rule's `binary` itself. Equal binaries are stored once. */
+void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_buffer *binary);
+
+/* Puts the pack in an empty buffer. */
+void sc_pack_writer_finish(const sc_pack_writer *writer, const sc_formats *formats, sc_buffer *pack);
+void sc_pack_writer_free(sc_pack_writer *writer);
+
+/* The bytes by which a pack describes a launch. */
+void sc_pack_put_launch(sc_buffer *out, const sc_launch *launch);
+
+#endif

@@ -1,0 +1,122 @@
+/* The steps behind model.h: files give tensors, tensors or a config give weights, and those give problems. */
+#ifndef SC_MODEL_PARTS_H
+#define SC_MODEL_PARTS_H
+
+#include "gen/support/buffer.h"
+#include "runtime/base/problem.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+enum { SC_MOST_TENSORS = 1000000, SC_LONGEST_TENSOR_NAME = 256, SC_MOST_AXES = 8 };
+
+typedef struct {
+    char *name;
+    char type[SC_WORD_BYTES];    /* as a problem spells it */
+    int32_t sizes[SC_MOST_AXES]; /* outermost first */
+    size_t axes;
+} sc_stored_tensor;
+
+/* In the order in which they are listed. Those that can be fused are neighbours. */
+typedef enum {
+    SC_ROLE_Q,
+    SC_ROLE_K,
+    SC_ROLE_V,
+    SC_ROLE_QKV,
+    SC_ROLE_Q_A,
+    SC_ROLE_Q_B,
+    SC_ROLE_KV_A,
+    SC_ROLE_KV_B,
+    SC_ROLE_O,
+    SC_ROLE_ROUTER,
+    SC_ROLE_GATE,
+    SC_ROLE_UP,
+    SC_ROLE_GATE_UP,
+    SC_ROLE_DOWN,
+    SC_ROLE_OTHER,
+    SC_ROLE_HEAD,
+} sc_role;
+
+typedef struct {
+    char *name; /* of its module: "model.layers.0.mlp.up_proj" */
+    sc_role role;
+    int64_t n, k, count;
+    char weights[SC_WORD_BYTES]; /* empty for the model's dtype */
+    const char *scales;          /* NULL for none */
+    const char *glu;             /* NULL unless gate and up are one problem, of which n counts the outputs */
+    bool bias;
+} sc_weight;
+
+/* One remark about any number of weights. */
+typedef struct {
+    char *text, *first;
+    int64_t count;
+} sc_remark;
+
+/* Starts as {0}. */
+typedef struct {
+    SC_LIST(sc_stored_tensor) tensors;
+    SC_LIST(sc_weight) weights;
+    SC_LIST(sc_remark) remarks;
+    char dtype[SC_WORD_BYTES]; /* of the activations; empty if no file says */
+    const char *activation;    /* of the gates; NULL if no file says, or no problem can name it */
+    int64_t heads, kv_heads;   /* 0 if no file says */
+    enum { SC_MAYBE_TIED, SC_TIED, SC_UNTIED } tying; /* whether the embedding table is also the head */
+} sc_model;
+
+/* ---- model_files.c ---- */
+
+/* Finds and reads the files, and fills in `weights`. */
+shapecut_status sc_model_read(const char *path, sc_model *model);
+void sc_model_free(sc_model *model);
+
+/* ---- The readers. Those that take a stream leave it to the caller to name the file in a message. ---- */
+
+/* `parts` becomes the number of files that the model is split into. */
+shapecut_status sc_gguf_read(FILE *file, sc_model *model, int64_t *parts);
+shapecut_status sc_safetensors_read(FILE *file, sc_model *model);
+
+/* What a config of any architecture tells about the tensors beside it. */
+void sc_config_read_hints(const json_t *config, sc_model *model);
+shapecut_status sc_config_read(const json_t *config, sc_model *model);
+
+/* ---- model_json.c: a JSON object as Python writes it, with every number a real ---- */
+
+enum { SC_MOST_JSON_BYTES = 32 << 20 };
+
+shapecut_status sc_json_parse(char *text, size_t size, json_t **object); /* changes `text` */
+shapecut_status sc_json_read(const char *path, json_t **object);
+
+/* False unless `value` is a whole number from 0 to SC_MAX_DIMENSION. */
+bool sc_json_size(const json_t *value, int64_t *size);
+
+/* ---- model_tensors.c ---- */
+
+shapecut_status sc_model_add_tensor(sc_model *model, const char *name, const char *type,
+                                    const uint64_t *sizes, size_t axes);
+shapecut_status sc_model_find_weights(sc_model *model);
+bool sc_type_is_dense(const char *type);
+
+/* The note will read "NAME and 3 more: TEXT", or only TEXT if `name` is NULL. */
+void sc_model_remark(sc_model *model, const char *name, const char *text);
+
+/* ---- model_names.c: what the names of modules mean ---- */
+
+bool sc_ends_with(const char *text, const char *end);
+sc_role sc_name_role(const char *name);
+bool sc_name_is_expert(const char *name);
+bool sc_name_is_token_table(const char *name);
+bool sc_name_is_no_product(const char *name); /* a table, a norm or a convolution */
+bool sc_name_is_outside_decoding(const char *name);
+
+/* What a problem calls a config's hidden_act, or the usual one of a model_type or of an architecture of GGUF.
+ * `named` and `architecture` may be NULL, and so is the result if neither tells. */
+const char *sc_name_activation(const char *architecture, const char *named);
+
+/* Orders modules so that those of one attention block, MLP or expert compare equal. */
+int sc_name_compare_blocks(const char *a, const char *b);
+
+/* A short name of letters, digits, '_' and '.', the same for every kind of file. The caller frees it. */
+char *sc_weight_label(const sc_weight *weight);
+
+#endif

@@ -1,0 +1,35 @@
+/* Shape lists: CSV files with a problem's keys as columns, and optionally `op`, `name` and `count`. */
+#ifndef SC_SHAPES_H
+#define SC_SHAPES_H
+
+#include "gen/support/buffer.h"
+#include "runtime/base/problem.h"
+
+enum { SC_MOST_SHAPES = 1000000 };
+
+typedef struct {
+    sc_problem problem;
+    char *name;    /* may be empty */
+    char *origin;  /* "shapes.csv:7", for messages */
+    int64_t count; /* how often the model runs it */
+} sc_shape;
+
+/* Starts as {0}. A problem that comes again adds to the count of its first entry. */
+typedef struct {
+    sc_shape *items;
+    size_t count, capacity;
+    size_t *index, index_size; /* a hash table of positions in `items`, each plus one */
+    sc_strings notes;          /* on what reading has ignored */
+} sc_shapes;
+
+/* Returns the entry, which moves with the next call. */
+sc_shape *sc_shapes_add(sc_shapes *shapes, const sc_problem *problem, const char *name, const char *origin,
+                        int64_t count);
+
+/* Both fail with SHAPECUT_ERROR_INVALID and a message of the form "file:line: cause". */
+shapecut_status sc_shapes_read(const char *path, sc_shapes *shapes);
+shapecut_status sc_shapes_parse(const char *file_name, const char *bytes, size_t size, sc_shapes *shapes);
+
+void sc_shapes_free(sc_shapes *shapes);
+
+#endif

@@ -1,0 +1,23 @@
+/* Reads and writes the public structs that carry their size, whichever version of the header the caller saw.
+ */
+#ifndef SC_SIZED_H
+#define SC_SIZED_H
+
+#include "runtime/base/error.h"
+
+/* The size of a struct as first released, named by what was then its last field. */
+#define SC_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(uint64_t))
+
+shapecut_status sc_check_sized(const char *name, const void *given, size_t least);
+
+/* Fields that the caller lacks read as zero. Fields that this library lacks must be zero. */
+shapecut_status sc_read_sized(const char *name, const void *given, size_t least, void *copy, size_t size);
+
+#define SC_READ_SIZED(type, first_released_through, given, copy) \
+    sc_read_sized(#type, given, SC_SIZE_THROUGH(type, first_released_through), copy, sizeof(type))
+
+/* For a struct that has been checked. It keeps its size, and the fields that this library lacks become zero.
+ */
+void sc_write_sized(const void *own, size_t size, void *given);
+
+#endif

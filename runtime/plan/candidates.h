@@ -1,0 +1,52 @@
+/* All the kernels of a context for one problem, in order, and what is asked of them. Plans and explanations
+ * both start from it, so they cannot disagree. */
+#ifndef SC_CANDIDATES_H
+#define SC_CANDIDATES_H
+
+#include "runtime/plan/context.h"
+#include "runtime/plan/ops.h"
+
+typedef struct {
+    shapecut_objective objective; /* never SHAPECUT_DEFAULT_OBJECTIVE */
+    bool require_tuned;
+    sc_overrides overrides; /* those that govern the problem */
+} sc_demands;
+
+typedef struct {
+    sc_kernel *kernel;
+    int score; /* the oracle's */
+} sc_entrant;
+
+typedef struct {
+    const sc_device *device;
+    sc_problem problem;
+    sc_operand_formats formats;
+    sc_demands demands;
+    bool one_kernel;      /* two kernels would sum in two orders, so a plan may hold only one */
+    sc_entrant *entrants; /* best first, and with those that cannot serve */
+    size_t count;
+} sc_ranking;
+
+/* `selection` is the caller's own, and may be NULL. Call sc_ranking_free whatever this returns. */
+shapecut_status sc_ranking_make(shapecut_context *context, const sc_problem *problem,
+                                const shapecut_selection *selection, sc_ranking *ranking);
+void sc_ranking_free(sc_ranking *ranking);
+
+/* The values of a launch on dense, aligned operands. */
+sc_values sc_ranking_values(const sc_ranking *ranking, uint64_t batch);
+
+typedef struct {
+    char text[512];
+} sc_reason;
+
+/* Whether the rule has no place in a plan under `forced`. That and `why` may be NULL. */
+bool sc_ranking_objects(const sc_ranking *ranking, const sc_rule *rule, const sc_override *forced,
+                        sc_reason *why);
+
+/* Whether a guard on a slot below `known` fails. `why` may be NULL. */
+bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_slot known, sc_reason *why);
+
+/* The problem as a plan has it, with "batch=*". */
+sc_spelling sc_spell_at_any_batch(const sc_problem *problem);
+
+#endif

@@ -1,0 +1,44 @@
+/* A device, its packs, and the kernels that have been loaded from them. */
+#ifndef SC_CONTEXT_H
+#define SC_CONTEXT_H
+
+#include "runtime/drivers/driver.h"
+#include "runtime/plan/override.h"
+
+#include <pthread.h>
+
+/* A rule of a pack, and its kernel once a plan has asked for it. */
+typedef struct {
+    const sc_rule *rule;
+    const sc_binary *binary;
+    sc_function function;
+    char *label; /* for shapecut_linear_kernel; set when the kernel is loaded */
+} sc_kernel;
+
+typedef struct sc_shelf {
+    sc_pack pack;
+    void *owned_bytes;
+    sc_kernel *kernels; /* one for each rule */
+    bool retired;       /* it serves no new plan, but earlier ones may still use its kernels */
+    struct sc_shelf *older;
+} sc_shelf;
+
+struct shapecut_context {
+    sc_device device;
+    shapecut_objective objective;
+    pthread_mutex_t lock; /* over all that follows, and the shelves' kernels; launches never take it */
+    sc_shelf *newest;
+    sc_overrides overrides; /* of its file */
+    shapecut_oracle oracle;
+    void *oracle_state;
+};
+
+/* A context with no pack, for a device that is only described. It can explain, but not plan. */
+shapecut_status sc_context_imagine(const sc_device *device, shapecut_context **context);
+
+/* Both need the lock. `key` names the format's role for the message. */
+shapecut_status sc_context_format(const shapecut_context *context, const char *key, const char *name,
+                                  sc_format *format);
+shapecut_status sc_context_load(const shapecut_context *context, sc_kernel *kernel);
+
+#endif

@@ -1,0 +1,196 @@
+#include "runtime/plan/plan.h"
+
+#include "runtime/plan/rule_order.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool implies(const sc_launch *launch, const sc_guard *wanted) {
+    for (uint32_t i = 0; i < launch->guard_count; i++) {
+        const sc_guard *guard = &launch->guards[i];
+        if (guard->slot == wanted->slot && guard->least >= wanted->least && guard->most <= wanted->most &&
+            guard->multiple % wanted->multiple == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Whether `earlier` takes every launch that `later` would, so that loading `later` is a waste. */
+static bool shadows(const sc_rule *earlier, const sc_rule *later) {
+    if (earlier->origin != SC_GENERAL &&
+        (later->origin == SC_GENERAL || earlier->problem.batch != later->problem.batch))
+        return false;
+    for (uint32_t i = 0; i < earlier->launch.guard_count; i++) {
+        const sc_guard *guard = &earlier->launch.guards[i];
+        if (guard->slot >= SC_SLOT_BATCH && !implies(&later->launch, guard))
+            return false;
+    }
+    return true;
+}
+
+static void say_no_kernel(const shapecut_plan *plan, const sc_override *forced, const char *what) {
+    const sc_device *device = plan->device;
+    const shapecut_objective objective = plan->demands.objective;
+    sc_set_error("no loaded pack has a %s%s%skernel for %s on %s",
+                 plan->demands.require_tuned ? "tuned " : "",
+                 objective == SHAPECUT_FASTEST ? "" : sc_objective_name(objective),
+                 objective == SHAPECUT_FASTEST ? "" : " ", what, device->name);
+    if (forced)
+        sc_set_error("%s that is '%s', which %s forces", shapecut_last_error(), forced->kernel,
+                     forced->source);
+    else if (plan->demands.require_tuned)
+        sc_set_error("%s; make one with 'shapecut tune -o'", shapecut_last_error());
+    else if (objective == SHAPECUT_FASTEST)
+        sc_set_error("%s; make one with 'shapecut build --arch %s'", shapecut_last_error(), device->arch);
+}
+
+#define no_kernel(...) (say_no_kernel(__VA_ARGS__), SHAPECUT_ERROR_UNSUPPORTED)
+
+/* Adds the kernels for the launches that `forced` governs, or with NULL for those that no override does. */
+static shapecut_status add_attempts(const sc_ranking *ranking, const sc_override *forced,
+                                    shapecut_plan *plan) {
+    const size_t first = plan->attempt_count;
+    for (size_t i = 0; i < ranking->count; i++) {
+        sc_kernel *kernel = ranking->entrants[i].kernel;
+        bool needed = !sc_ranking_objects(ranking, kernel->rule, forced, NULL);
+        for (size_t j = first; needed && j < plan->attempt_count; j++)
+            needed = !ranking->one_kernel && !shadows(plan->attempts[j].kernel->rule, kernel->rule);
+        if (needed)
+            plan->attempts[plan->attempt_count++] = (sc_attempt){kernel, forced};
+    }
+    return plan->attempt_count > first ? SHAPECUT_OK : no_kernel(plan, forced, "it");
+}
+
+static shapecut_status fill_outline(const sc_ranking *ranking, shapecut_plan *plan) {
+    sc_overrides *overrides = &plan->demands.overrides;
+    for (size_t i = 0; i < ranking->demands.overrides.count; i++)
+        SC_TRY(sc_overrides_add(overrides, &ranking->demands.overrides.items[i]));
+    for (size_t i = 0; i < overrides->count; i++)
+        SC_TRY(add_attempts(ranking, &overrides->items[i], plan));
+    return sc_overrides_at(overrides, 0) ? SHAPECUT_OK : add_attempts(ranking, NULL, plan);
+}
+
+shapecut_status sc_plan_outline(const sc_ranking *ranking, shapecut_plan **plan) {
+    const size_t most = ranking->count * (ranking->demands.overrides.count + 1);
+    *plan = malloc(sizeof **plan + most * sizeof(sc_attempt));
+    if (!*plan)
+        return sc_no_memory();
+    **plan = (shapecut_plan){
+        .device = ranking->device,
+        .problem = ranking->problem,
+        .formats = ranking->formats,
+        .values = sc_problem_values(&ranking->problem),
+        .chained = strcmp(ranking->problem.launch, "chained") == 0,
+        .demands = {ranking->demands.objective, ranking->demands.require_tuned, {0}},
+    };
+    const shapecut_status status = fill_outline(ranking, *plan);
+    if (status != SHAPECUT_OK) {
+        shapecut_plan_destroy(*plan);
+        *plan = NULL;
+    }
+    return status;
+}
+
+static shapecut_status load_kernels(shapecut_context *context, const shapecut_plan *plan) {
+    shapecut_status status = SHAPECUT_OK;
+    pthread_mutex_lock(&context->lock);
+    for (size_t i = 0; status == SHAPECUT_OK && i < plan->attempt_count; i++)
+        status = sc_context_load(context, plan->attempts[i].kernel);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+shapecut_status sc_plan_create_with(shapecut_context *context, const sc_problem *problem,
+                                    const shapecut_selection *selection, shapecut_plan **plan) {
+    if (plan)
+        *plan = NULL;
+    if (!context || !plan)
+        return sc_invalid("planning needs a context and somewhere to put the plan");
+    sc_ranking ranking;
+    shapecut_status status = sc_ranking_make(context, problem, selection, &ranking);
+    if (status == SHAPECUT_OK)
+        status = sc_plan_outline(&ranking, plan);
+    if (status == SHAPECUT_OK)
+        status = load_kernels(context, *plan);
+    if (status == SHAPECUT_OK)
+        status = sc_recorder_watch(problem, &(*plan)->sighting);
+    sc_ranking_free(&ranking);
+    if (status == SHAPECUT_OK)
+        return status;
+    shapecut_plan_destroy(*plan);
+    *plan = NULL;
+    return sc_fail_at(status, "%s", sc_spell_at_any_batch(problem).text);
+}
+
+shapecut_status sc_plan_create(shapecut_context *context, const sc_problem *problem, shapecut_plan **plan) {
+    return sc_plan_create_with(context, problem, NULL, plan);
+}
+
+shapecut_status shapecut_plan_text_with(shapecut_context *context, const char *problem,
+                                        const shapecut_selection *selection, shapecut_plan **plan) {
+    if (plan)
+        *plan = NULL;
+    if (!problem)
+        return sc_invalid("the problem is NULL");
+    sc_problem parsed;
+    SC_TRY(sc_problem_parse(problem, &parsed));
+    return sc_plan_create_with(context, &parsed, selection, plan);
+}
+
+shapecut_status shapecut_plan_text(shapecut_context *context, const char *problem, shapecut_plan **plan) {
+    return shapecut_plan_text_with(context, problem, NULL, plan);
+}
+
+void shapecut_plan_destroy(shapecut_plan *plan) {
+    if (plan)
+        sc_overrides_free(&plan->demands.overrides);
+    free(plan);
+}
+
+shapecut_status sc_plan_expect(const shapecut_plan *plan, const char *op) {
+    if (!plan)
+        return sc_invalid("the plan is NULL");
+    if (strcmp(plan->problem.op, op) != 0)
+        return sc_invalid("the plan was made for %s, not for %s", plan->problem.op, op);
+    return SHAPECUT_OK;
+}
+
+shapecut_status sc_plan_choose(const shapecut_plan *plan, const sc_values *values, const sc_kernel **kernel) {
+    const uint64_t batch = values->slots[SC_SLOT_BATCH];
+    const sc_override *forced = sc_overrides_at(&plan->demands.overrides, batch);
+    const sc_kernel *oversized = NULL;
+    for (size_t i = 0; i < plan->attempt_count; i++) {
+        const sc_kernel *tried = plan->attempts[i].kernel;
+        if (plan->attempts[i].forced != forced ||
+            sc_launch_refusal(&tried->rule->launch, values, SC_SLOT_COUNT))
+            continue;
+        if (sc_rule_suits_batch(tried->rule, batch)) {
+            *kernel = tried;
+            return SHAPECUT_OK;
+        }
+        oversized = oversized ? oversized : tried;
+    }
+    if (!forced || !oversized)
+        return no_kernel(plan, forced, "this batch, these strides and this alignment");
+    *kernel = oversized; /* a poor choice, but the one that was asked for */
+    return SHAPECUT_OK;
+}
+
+shapecut_status sc_plan_launch(const shapecut_plan *plan, const sc_values *values, void *stream) {
+    const sc_kernel *kernel = NULL;
+    SC_TRY(sc_plan_choose(plan, values, &kernel));
+    if (plan->sighting && sc_rule_tier(kernel->rule, plan->device) != SC_TIER_TUNED)
+        sc_sighting_note(plan->sighting, values->slots[SC_SLOT_BATCH]);
+    const sc_launch *launch = &kernel->rule->launch;
+    sc_dispatch dispatch = {
+        .function = &kernel->function,
+        .launch = launch,
+        .values = values,
+        .early = plan->chained && launch->waits,
+        .stream = stream,
+    };
+    if (!sc_launch_grid(launch, values, dispatch.grid))
+        return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "%s needs more blocks than a grid can have",
+                       kernel->label);
+    return plan->device->driver->launch(plan->device, &dispatch);
+}

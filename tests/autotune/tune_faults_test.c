@@ -1,0 +1,83 @@
+/* Whatever a candidate does, it never wins unless it is right, and never stops the search. */
+#include "tests/support/tuning.h"
+
+#include <stdlib.h>
+
+#define PROBLEM "linear n=300 k=64 batch=2 dtype=bf16 bias=1"
+
+static void assert_rejected(sc_records trials, int fault, sc_verdict verdict, const char *reason) {
+    const sc_result *result = &test_row(trials, test_planted(fault, 0, 1))->result;
+    cr_assert_eq(result->verdict, verdict, "fault %d is %s: %s", fault, sc_verdict_name(result->verdict),
+                 result->reason);
+    cr_assert_eq(result->microseconds, 0);
+    ASSERT_CONTAINS(result->reason, reason);
+}
+
+static void assert_winner(const char *variant) {
+    const sc_records winners = test_rows("t.db", SC_WINNERS);
+    cr_assert_eq(winners.count, 1);
+    cr_assert_str_eq(winners.items[0].variant, variant);
+    cr_assert_eq(winners.items[0].result.verdict, SC_SETTLED);
+}
+
+Test(tune_faults, wrong_variants_are_rejected_with_their_reasons) {
+    test_plant("fault = { 1, 2, 3, 4, 5, 8, 9, 11, 13, 14, 15, 0 }");
+    const test_result result = TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--exhaustive");
+    const sc_records trials = test_rows("t.db", SC_TRIALS);
+    assert_rejected(trials, FAULT_WRITES_NOTHING, SC_WRONG, "y[0][0] was not written");
+    assert_rejected(trials, FAULT_SKIPS_LAST_ROW, SC_WRONG, "y[0][299] was not written");
+    assert_rejected(trials, FAULT_DROPS_BIAS, SC_WRONG, ", not ");
+    assert_rejected(trials, FAULT_WRITES_AFTER_Y, SC_WRONG, "out of bounds, at byte 1 after y");
+    assert_rejected(trials, FAULT_WRITES_BEFORE_Y, SC_WRONG, "out of bounds, at byte 1 before y");
+    assert_rejected(trials, FAULT_GIVES_NAN, SC_WRONG, "y[0][3] is NaN");
+    assert_rejected(trials, FAULT_DOES_NOT_COMPILE, SC_REFUSED, "error");
+    assert_rejected(trials, FAULT_READS_PAST_INPUTS, SC_WRONG, "y[");
+    assert_rejected(trials, FAULT_VARIES, SC_WRONG, "different bits");
+    assert_rejected(trials, FAULT_IMPRECISE, SC_WRONG, "relative L2 error");
+    assert_rejected(trials, FAULT_SPOILS_WEIGHTS, SC_WRONG, "y[");
+    assert_winner(test_planted(FAULT_NONE, 0, 1));
+    ASSERT_CONTAINS(result.err, "planted fault=2 spin=0 warps=1: wrong: y[0][299] was not written");
+    ASSERT_CONTAINS(TOOL_OK("db", "show", "t.db", "--trials", PLANTED).out, "y[0][3] is NaN");
+}
+
+Test(tune_faults, a_crash_or_a_hang_costs_one_trial_and_is_not_tried_again) {
+    test_plant("fault = { 6, 7, 0 }");
+    TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--time-limit", "2s");
+    const sc_records trials = test_rows("t.db", SC_TRIALS);
+    assert_rejected(trials, FAULT_CRASHES, SC_CRASHED, "signal");
+    assert_rejected(trials, FAULT_NEVER_ENDS, SC_TIMED_OUT, "no answer in 2 s");
+    assert_winner(test_planted(FAULT_NONE, 0, 1));
+    ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--exhaustive"), 0, "shapecut: 0 trials");
+}
+
+Test(tune_faults, a_leader_that_fails_on_outliers_is_deposed_in_the_final) {
+    test_plant("fault = { 10 }");
+    ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db"), 1, "no variant that was tried is right");
+    assert_rejected(test_rows("t.db", SC_TRIALS), FAULT_CLIPS_OUTLIERS, SC_WRONG, "with outliers in x");
+    cr_assert_eq(test_rows("t.db", SC_WINNERS).count, 0);
+}
+
+Test(tune_faults, a_winner_whose_template_breaks_stops_being_chosen) {
+    test_plant("");
+    TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db");
+    assert_winner(test_planted(FAULT_NONE, 0, 1));
+    test_write("mine/pieces/planted.cu.in", "DEVICE void run(const Call &) {}\n");
+    ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db"), 1, "1 of 1 problems could not be tuned");
+    cr_assert_eq(test_rows("t.db", SC_WINNERS).count, 0);
+}
+
+Test(tune_faults, a_compiler_that_hangs_leaves_its_variant_for_the_next_run) {
+    test_plant("spin = { 0, 4321 }");
+    test_write("cxx", "#!/bin/sh\ncode=$(cat)\ncase $code in *4321000*) [ -e mended ] || sleep 60 ;; esac\n"
+                      "printf '%s\\n' \"$code\" | c++ \"$@\"\n");
+    ASSERT_EXIT(RUN("chmod", "+x", "cxx"), 0, "");
+    setenv("SHAPECUT_CXX", test_scratch("cxx"), 1);
+    setenv("SHAPECUT_COMPILE_SECONDS", "5", 1);
+    ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--cache", "cache"), 0,
+                "the compiler was stopped");
+    cr_assert_eq(test_rows("t.db", SC_TRIALS).count, 1);
+    cr_assert_eq(test_count_rows(test_rows("t.db", SC_WINNERS), SC_PARTIAL), 1);
+    test_write("mended", "");
+    ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--cache", "cache"), 0, "shapecut: 1 trials");
+    assert_winner(test_planted(FAULT_NONE, 0, 1));
+}

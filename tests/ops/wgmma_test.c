@@ -1,0 +1,90 @@
+/* The family that the emulator cannot run: what it takes, its maps, and on Hopper its every variant. */
+#include "gen/pack/pack_writer.h"
+#include "tests/support/gpu.h"
+
+#include "gen/lua/generator.h"
+
+static const char *default_of(const char *problem, const char *arch) {
+    return TOOL_OK("gen", problem, "--arch", arch, "--no-shipped", "--list").out;
+}
+
+Test(wgmma, serves_large_batches_on_hopper_alone) {
+    const char *problem = "linear n=4096 k=4096 batch=32 dtype=bf16";
+    ASSERT_CONTAINS(default_of(problem, "sm_90"), "wgmma ");
+    static const char *const others[] = {"sm_80", "compute_90", "sm_100", "gfx942", "cpu"};
+    for (size_t i = 0; i < SC_COUNT(others); i++)
+        ASSERT_CONTAINS(default_of(problem, others[i]), "staged ");
+}
+
+Test(wgmma, rounds_no_weights_where_that_would_show) {
+    static const char *const cases[][2] = {
+        {"dtype=bf16 weights=q4_k", "wgmma "},
+        {"dtype=bf16 weights=q4_k out=f32", "staged "},
+        {"dtype=bf16 weights=q4_k glu=silu", "staged "},
+        {"dtype=bf16 weights=mxfp4 glu=silu out=f32", "wgmma "},
+        {"dtype=f16 weights=mxfp4", "staged "},
+        {"dtype=f16 weights=fp8 scales=row glu=silu", "wgmma "},
+        {"dtype=f16 weights=fp8 scales=block", "staged "},
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++)
+        ASSERT_CONTAINS(default_of(test_text("linear n=4096 k=4096 batch=32 %s", cases[i][0]), "sm_90"),
+                        cases[i][1]);
+}
+
+/* Four rows of 1260 bytes are the first to end on a multiple of 16. */
+Test(wgmma, a_map_comes_through_a_pack_and_covers_the_weights_exactly) {
+    sc_generator *generator = NULL;
+    sc_target target;
+    sc_rule rule = {.arch = "sm_90", .variant = "wgmma", .entry = "kernel"};
+    sc_source source = {0};
+    ASSERT_OK(sc_generator_open(&(sc_strings){0}, &generator));
+    ASSERT_OK(sc_generator_target(generator, "sm_90", &target));
+    ASSERT_OK(sc_problem_parse("linear n=1000 k=1536 batch=32 dtype=bf16 weights=q6_k", &rule.problem));
+    ASSERT_OK(sc_generator_emit(generator, &rule.problem, &target,
+                                "wgmma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 "
+                                "row_blocks=1 rows=64 slices=4",
+                                &source));
+    rule.launch = source.launch;
+    sc_pack_writer writer = {0};
+    sc_buffer bytes = {0};
+    sc_pack pack;
+    sc_pack_writer_add(&writer, &rule, &source.text);
+    sc_pack_writer_finish(&writer, &(sc_formats){0}, &bytes);
+    ASSERT_OK(sc_pack_read(bytes.data, bytes.size, &pack));
+
+    const sc_values values = {{[SC_SLOT_N] = 1000, [SC_SLOT_W] = 1 << 20, [SC_SLOT_W_STRIDE] = 1260}};
+    cr_assert_eq(pack.rules[0].launch.map_count, 2);
+    const sc_map *map = &pack.rules[0].launch.maps[1];
+    cr_expect_eq(map->address, SC_SLOT_W);
+    cr_expect_eq(sc_axis_length(&map->dimensions[0].extent, &values) * map->element_bytes, 5040);
+    cr_expect_eq(sc_axis_length(&map->dimensions[1].extent, &values), 250);
+    cr_expect_eq(values.slots[map->dimensions[1].stride] * map->dimensions[1].times, 5040);
+    cr_expect_eq(map->dimensions[1].box, 64);
+    rule.launch.maps[1].dimensions[1].box = SC_MAX_BOX + 1;
+    cr_expect(!sc_launch_is_sound(&rule.launch));
+
+    sc_pack_free(&pack);
+    sc_buffer_free(&bytes);
+    sc_pack_writer_free(&writer);
+    sc_source_free(&source);
+    sc_generator_close(generator);
+}
+
+/* Each problem ends inside a tile, a stage or a box in another way. */
+Test(gpu_wgmma, every_variant_is_right) {
+    test_need_gpu();
+    test_need_nvrtc();
+    if (test_cuda.version != 90)
+        cr_skip_test("the GPU is not of sm_90");
+    ASSERT_CONTAINS(TOOL_OK("check", "--family", "wgmma",
+                            "linear n=1001 k=1088 batch=33 dtype=bf16 launch=chained",
+                            "linear n=1048 k=2176 batch=64 dtype=f16 glu=silu bias=1 residual=1 out=f32",
+                            "linear n=1040 k=1280 batch=12 dtype=bf16 weights=q5_0 layout=repacked bias=1",
+                            "linear n=1040 k=1792 batch=8 dtype=bf16 weights=q4_k layout=repacked",
+                            "linear n=520 k=1280 batch=56 dtype=bf16 weights=q4_k launch=chained",
+                            "linear n=1004 k=1536 batch=24 dtype=f16 weights=q6_k residual=1",
+                            "linear n=1000 k=768 batch=5 dtype=bf16 weights=mxfp4 glu=gelu launch=chained",
+                            "linear n=251 k=1088 batch=48 dtype=bf16 weights=fp8 scales=block")
+                        .err,
+                    "kernels are right");
+}
