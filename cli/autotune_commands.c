@@ -16,15 +16,15 @@ static const double TERMINAL_SECONDS = 0.1, LOG_SECONDS = 5;
 
 static bool status_is_shown;
 
-shapecut_status sc_command_rig(const sc_command *command, const char *device, sc_rig *rig) {
+shapecut_status sc_command_testbed(const sc_command *command, const char *device, sc_testbed *testbed) {
     for (size_t i = 0; i < command->shapes.count; i++)
         if (sc_fixture_can_verify(&command->shapes.items[i].problem) != SHAPECUT_OK)
             return sc_fail_at(SHAPECUT_ERROR_INVALID, "%s", command->shapes.items[i].origin);
-    rig->generator = command->generator;
-    rig->compiler = command->compiler;
-    rig->meter.device_option = device;
-    rig->meter.template_folders = &command->template_folders;
-    const shapecut_status status = sc_rig_open(rig);
+    testbed->generator = command->generator;
+    testbed->compiler = command->compiler;
+    testbed->client.device_option = device;
+    testbed->client.template_folders = &command->template_folders;
+    const shapecut_status status = sc_testbed_open(testbed);
     if (status == SHAPECUT_ERROR_NO_DEVICE && !device)
         sc_set_error("%s: use --device cpu", shapecut_last_error());
     return status;

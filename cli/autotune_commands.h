@@ -16,9 +16,10 @@ shapecut_status sc_db_command(int argc, char **argv);
 #define SC_TIME_LIMIT_OPTION(text) \
     {"time-limit", 0, "TIME", "give up on a kernel after this long", .value = &(text)}
 
-/* Refuses problems that cannot be verified, then opens the device. Call sc_rig_close whatever this returns.
+/* Refuses problems that cannot be verified, then opens the device. Call sc_testbed_close whatever this
+ * returns.
  */
-shapecut_status sc_command_rig(const sc_command *command, const char *device, sc_rig *rig);
+shapecut_status sc_command_testbed(const sc_command *command, const char *device, sc_testbed *testbed);
 
 /* "90", "90s", "1.5m" or "2h". NULL gives 0. */
 shapecut_status sc_parse_seconds(const char *option, const char *text, double *seconds);

@@ -16,8 +16,8 @@ typedef struct {
 
 /* Starts as {0}. */
 typedef struct {
-    sc_rig rig;
-    sc_layers layers;
+    sc_testbed testbed;
+    sc_overlay overlay;
     sc_peer peer;
     sc_buffer pack;
     sc_bench_row *rows;
@@ -61,7 +61,7 @@ static sc_problem dense_twin(const sc_problem *problem) {
 static double time_peer(bench_run *run, const sc_problem *twin, sc_subject subject) {
     sc_reading reading;
     const shapecut_status status =
-        sc_meter_measure(&run->rig.meter, &(sc_request){twin, subject, .time = true}, &reading);
+        sc_client_measure(&run->testbed.client, &(sc_request){twin, subject, .time = true}, &reading);
     if (status != SHAPECUT_OK) {
         run->without_cublas = status != SHAPECUT_ERROR_NO_MEMORY;
         sc_status_clear();
@@ -95,12 +95,12 @@ static bool measure_row(bench_run *run, sc_bench_row *row) {
     const sc_problem *problem = &row->shape->problem;
     const sc_request request = {problem, .pack = &run->pack, .verify = true, .time = true,
                                 .seconds = run->seconds};
-    if (sc_meter_measure(&run->rig.meter, &request, &row->ours) != SHAPECUT_OK)
+    if (sc_client_measure(&run->testbed.client, &request, &row->ours) != SHAPECUT_OK)
         sc_result_reject(&row->ours.result, SC_REFUSED, shapecut_last_error());
     const bool right = sc_verdict_is_right(row->ours.result.verdict);
     if (!right)
         sc_note_rejection(problem, row->ours.kernel, &row->ours.result);
-    row->others[SC_FLOOR] = sc_rig_floor(&run->rig, problem, run->bandwidth);
+    row->others[SC_FLOOR] = sc_testbed_floor(&run->testbed, problem, run->bandwidth);
     row->others[SC_PEER] = sc_peer_find(&run->peer, problem);
     time_cublas(run, row);
     return right;
@@ -127,7 +127,8 @@ static shapecut_status read_inputs(const bench_options *options, bench_run *run)
         SC_TRY(sc_peer_read(options->peer, options->peer_column, &run->peer));
     if (options->pack)
         return read_pack(options->pack, &run->pack);
-    return sc_layers_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped, &run->layers);
+    return sc_overlay_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped,
+                           &run->overlay);
 }
 
 /* NULL if there is no peer. */
@@ -148,12 +149,12 @@ static shapecut_status save(const char *path, void (*render)(const sc_report *, 
 }
 
 static shapecut_status publish(const bench_options *options, const bench_run *run, size_t count) {
-    const sc_meter *meter = &run->rig.meter;
-    const sc_report report = {meter->device.name, peer_name(options, run->peer.name), run->rows, count};
-    printf("%s, %s", meter->device.name, meter->device.driver_version);
+    const sc_client *client = &run->testbed.client;
+    const sc_report report = {client->device.name, peer_name(options, run->peer.name), run->rows, count};
+    printf("%s, %s", client->device.name, client->device.driver_version);
     if (run->bandwidth > 0)
         printf(", reads %.1f GB/s", run->bandwidth / 1e3);
-    puts(meter->emulated ? "; these times say nothing of any GPU\n" : "\n");
+    puts(client->emulated ? "; these times say nothing of any GPU\n" : "\n");
     sc_report_print(&report);
     fflush(stdout);
     size_t unmatched = 0;
@@ -184,17 +185,17 @@ static shapecut_status show_saved(const bench_options *options, const sc_command
 
 static shapecut_status bench(const bench_options *options, sc_command *command, bench_run *run) {
     const sc_shapes *shapes = &command->shapes;
-    const sc_tuning_source tunings = sc_layers_source(&run->layers);
+    const sc_tuning_source tunings = sc_overlay_source(&run->overlay);
     if (!shapes->count)
         return sc_invalid(
             "bench needs a problem in quotes, --shapes FILE or --model MODEL; see 'shapecut bench --help'");
     SC_TRY(read_inputs(options, run));
     add_both_modes(&command->shapes);
-    SC_TRY(sc_command_rig(command, options->device, &run->rig));
+    SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
     if (!options->pack)
-        SC_TRY(sc_rig_pack(&run->rig, &tunings, shapes,
-                           options->general ? SC_GENERALS_ONLY : SC_GENERALS_IF_NEEDED, &run->pack));
-    if (sc_rig_bandwidth(&run->rig, &run->bandwidth) != SHAPECUT_OK)
+        SC_TRY(sc_testbed_pack(&run->testbed, &tunings, shapes,
+                               options->general ? SC_GENERALS_ONLY : SC_GENERALS_IF_NEEDED, &run->pack));
+    if (sc_testbed_bandwidth(&run->testbed, &run->bandwidth) != SHAPECUT_OK)
         sc_note("there will be no floor: %s", shapecut_last_error());
     run->without_lt = options->quick;
     run->rows = sc_allocate(shapes->count, sizeof *run->rows);
@@ -242,8 +243,8 @@ shapecut_status sc_bench_command(int argc, char **argv) {
     free(run.rows);
     sc_buffer_free(&run.pack);
     sc_peer_free(&run.peer);
-    sc_layers_close(&run.layers);
-    sc_rig_close(&run.rig);
+    sc_overlay_close(&run.overlay);
+    sc_testbed_close(&run.testbed);
     sc_command_end(&command);
     return status;
 }

@@ -24,8 +24,8 @@ typedef struct {
 
 /* Starts as {0}. */
 typedef struct {
-    sc_rig rig;
-    sc_layers layers;
+    sc_testbed testbed;
+    sc_overlay overlay;
     sc_request request;
     sc_buffer pack;
     SC_LIST(item) items;
@@ -45,13 +45,13 @@ static void add_item(check_run *run, const sc_shape *shape, const char *variant)
 }
 
 static shapecut_status list_items(const check_options *options, const sc_shape *shape, check_run *run) {
-    const sc_rig *rig = &run->rig;
+    const sc_testbed *testbed = &run->testbed;
     if (options->variant &&
-        !*sc_variant_hash(rig->generator, &shape->problem, &rig->target, options->variant).hex)
+        !*sc_variant_hash(testbed->generator, &shape->problem, &testbed->target, options->variant).hex)
         return sc_fail_at(SHAPECUT_ERROR_INVALID, "%s", shape->origin);
     sc_variants variants = {0};
     if (options->all || options->family)
-        SC_TRY(sc_generator_variants(rig->generator, &shape->problem, &rig->target, &variants));
+        SC_TRY(sc_generator_variants(testbed->generator, &shape->problem, &testbed->target, &variants));
     const size_t before = run->items.count;
     for (size_t i = 0; i < variants.all.count; i++)
         if (is_of_family(variants.all.items[i], options->family))
@@ -64,9 +64,9 @@ static shapecut_status list_items(const check_options *options, const sc_shape *
     return SHAPECUT_OK;
 }
 
-static void begin_item(const sc_rig *rig, item *next) {
+static void begin_item(const sc_testbed *testbed, item *next) {
     if (next->variant &&
-        sc_candidate_begin(rig, next->problem, next->variant, &next->candidate) != SHAPECUT_OK)
+        sc_candidate_begin(testbed, next->problem, next->variant, &next->candidate) != SHAPECUT_OK)
         sc_result_reject(&next->reading.result, SC_REFUSED, shapecut_last_error());
 }
 
@@ -78,9 +78,10 @@ static shapecut_status check_item(check_run *run, item *next) {
     const sc_result *result = &next->reading.result;
     shapecut_status status = SHAPECUT_OK;
     if (!next->variant)
-        status = sc_meter_measure(&run->rig.meter, &request, &next->reading);
+        status = sc_client_measure(&run->testbed.client, &request, &next->reading);
     else if (result->verdict != SC_REFUSED)
-        status = sc_candidate_measure(&run->rig, &run->rig.meter, &next->candidate, request, &next->reading);
+        status = sc_candidate_measure(&run->testbed, &run->testbed.client, &next->candidate, request,
+                                      &next->reading);
     sc_candidate_free(&next->candidate);
     if (status != SHAPECUT_OK)
         return sc_fail_at(status, "%s", problem.text);
@@ -100,11 +101,11 @@ static shapecut_status check_items(check_run *run) {
     size_t begun = 0, failed = 0;
     for (size_t i = 0; i < run->items.count; i++) {
         for (; begun < run->items.count && begun < i + COMPILED_AHEAD; begun++)
-            begin_item(&run->rig, &run->items.items[begun]);
+            begin_item(&run->testbed, &run->items.items[begun]);
         SC_TRY(check_item(run, &run->items.items[i]));
         failed += !sc_verdict_is_right(run->items.items[i].reading.result.verdict);
     }
-    const char *device = run->rig.meter.device.name;
+    const char *device = run->testbed.client.device.name;
     if (failed)
         return sc_fail(SHAPECUT_ERROR_DRIVER, "%zu of %zu kernels failed on %s", failed, run->items.count,
                        device);
@@ -118,17 +119,18 @@ static shapecut_status check(const check_options *options, const sc_command *com
     run->request = (sc_request){.verify = true, .outliers = true};
     SC_TRY(sc_parse_seconds("--time-limit", options->time_limit, &run->request.seconds));
     SC_TRY(
-        sc_layers_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped, &run->layers));
-    run->rig.meter.exact_buffers = options->exact;
-    SC_TRY(sc_command_rig(command, options->device, &run->rig));
+        sc_overlay_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped, &run->overlay));
+    run->testbed.client.exact_buffers = options->exact;
+    SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
     if (!options->time_limit && options->exact)
         run->request.seconds = SANITISED_SECONDS;
-    SC_TRY(sc_compiler_identity(run->rig.compiler, &run->rig.target, &run->rig.compiler_identity));
+    SC_TRY(
+        sc_compiler_identity(run->testbed.compiler, &run->testbed.target, &run->testbed.compiler_identity));
     for (size_t i = 0; i < command->shapes.count; i++)
         SC_TRY(list_items(options, &command->shapes.items[i], run));
-    const sc_tuning_source tunings = sc_layers_source(&run->layers);
-    SC_TRY(sc_rig_pack(&run->rig, &tunings, &run->packed,
-                       options->general ? SC_GENERALS_ONLY : SC_GENERALS_IF_NEEDED, &run->pack));
+    const sc_tuning_source tunings = sc_overlay_source(&run->overlay);
+    SC_TRY(sc_testbed_pack(&run->testbed, &tunings, &run->packed,
+                           options->general ? SC_GENERALS_ONLY : SC_GENERALS_IF_NEEDED, &run->pack));
     return check_items(run);
 }
 
@@ -140,8 +142,8 @@ static void end_run(check_run *run) {
     free(run->items.items);
     free(run->packed.items);
     sc_buffer_free(&run->pack);
-    sc_layers_close(&run->layers);
-    sc_rig_close(&run->rig);
+    sc_overlay_close(&run->overlay);
+    sc_testbed_close(&run->testbed);
 }
 
 shapecut_status sc_check_command(int argc, char **argv) {

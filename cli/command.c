@@ -307,9 +307,9 @@ static shapecut_status open_wanted(const sc_command_spec *spec, const shared_opt
                 name, name);
     }
     if (spec->wants & SC_WITH_TUNINGS) {
-        SC_TRY(
-            sc_layers_open(command->tuned.path, SC_NAMED_ONLY, !command->tuned.no_shipped, &command->layers));
-        command->tunings = sc_layers_source(&command->layers);
+        SC_TRY(sc_overlay_open(command->tuned.path, SC_NAMED_ONLY, !command->tuned.no_shipped,
+                               &command->overlay));
+        command->tunings = sc_overlay_source(&command->overlay);
     }
     if (spec->wants & SC_WITH_COMPILER)
         SC_TRY(sc_compiler_open(shared->cache, (int)jobs, &command->compiler));
@@ -337,7 +337,7 @@ void sc_command_end(sc_command *command) {
         sc_compiler_close(command->compiler);
     if (command->generator)
         sc_generator_close(command->generator);
-    sc_layers_close(&command->layers);
+    sc_overlay_close(&command->overlay);
     sc_shapes_free(&command->shapes);
     sc_strings_free(&command->template_folders);
     sc_strings_free(&command->positional);

@@ -53,8 +53,8 @@ typedef struct {
     sc_generator *generator;
     sc_compiler *compiler;
     sc_tuning_options tuned;
-    sc_layers layers;
-    sc_tuning_source tunings; /* from `layers` */
+    sc_overlay overlay;
+    sc_tuning_source tunings; /* from `overlay` */
 } sc_command;
 
 /* `argv[0]` is the subcommand's name. Call sc_command_end whatever this returns. */

@@ -41,57 +41,57 @@ typedef enum { FRESH, CHANGED, GONE } source_state;
 
 /* What the templates make of a row today. Only `tune`, on the device, can judge its driver and compiler. A
  * mistake in a template is an error, or it would pass for the end of all its variants. */
-static shapecut_status judge_source(sc_generator *generator, const sc_record *record, source_state *state) {
+static shapecut_status judge_source(sc_generator *generator, const sc_row *row, source_state *state) {
     sc_problem problem;
     sc_target target;
     sc_facts facts;
     *state = GONE;
-    if (sc_problem_parse(record->problem, &problem) != SHAPECUT_OK ||
-        sc_generator_target(generator, record->arch, &target) != SHAPECUT_OK ||
+    if (sc_problem_parse(row->problem, &problem) != SHAPECUT_OK ||
+        sc_generator_target(generator, row->arch, &target) != SHAPECUT_OK ||
         sc_generator_facts(generator, &problem, &facts) != SHAPECUT_OK)
         return SHAPECUT_OK;
     if (strcmp(target.language, "cpu") != 0)
-        target.sm_count = (uint32_t)record->sm_count;
+        target.sm_count = (uint32_t)row->sm_count;
     sc_source source;
-    const shapecut_status status = sc_generator_emit(generator, &problem, &target, record->variant, &source);
+    const shapecut_status status = sc_generator_emit(generator, &problem, &target, row->variant, &source);
     if (status != SHAPECUT_OK)
         return status == SHAPECUT_ERROR_UNSUPPORTED ? SHAPECUT_OK : status;
-    *state = strcmp(sc_source_hash(&source, &target).hex, record->source.hex) == 0 ? FRESH : CHANGED;
+    *state = strcmp(sc_source_hash(&source, &target).hex, row->source.hex) == 0 ? FRESH : CHANGED;
     sc_source_free(&source);
     return SHAPECUT_OK;
 }
 
-static void add_row(const db_run *run, const sc_record *record, sc_grid *grid) {
+static void add_row(const db_run *run, const sc_row *row, sc_table_printer *printer) {
     static const char *const states[] = {[FRESH] = "same", [CHANGED] = "changed", [GONE] = "gone"};
-    const sc_result *result = &record->result;
+    const sc_result *result = &row->result;
     source_state source = GONE;
-    const bool judged = judge_source(run->command.generator, record, &source) == SHAPECUT_OK;
-    sc_grid_cell(grid, "%s", record->device);
-    sc_grid_cell(grid, "%s", record->problem);
-    sc_grid_number(grid, result->microseconds);
-    sc_grid_cell(grid, "%.1f%%", 100 * result->spread);
-    sc_grid_cell(grid, "%.1e", result->error);
-    sc_grid_cell(grid, "%s", sc_verdict_name(result->verdict));
-    sc_grid_cell(grid, "%s", judged ? states[source] : "broken");
-    sc_grid_cell(grid, "%s%s%s", record->variant, *result->reason ? ": " : "", result->reason);
-    sc_grid_end_row(grid);
+    const bool judged = judge_source(run->command.generator, row, &source) == SHAPECUT_OK;
+    sc_table_printer_cell(printer, "%s", row->device);
+    sc_table_printer_cell(printer, "%s", row->problem);
+    sc_table_printer_number(printer, result->microseconds);
+    sc_table_printer_cell(printer, "%.1f%%", 100 * result->spread);
+    sc_table_printer_cell(printer, "%.1e", result->error);
+    sc_table_printer_cell(printer, "%s", sc_verdict_name(result->verdict));
+    sc_table_printer_cell(printer, "%s", judged ? states[source] : "broken");
+    sc_table_printer_cell(printer, "%s%s%s", row->variant, *result->reason ? ": " : "", result->reason);
+    sc_table_printer_end_row(printer);
 }
 
 static shapecut_status show(db_run *run) {
     static const char *const header[] = {"device", "problem", "us",     "spread",
                                          "error",  "status",  "source", "variant"};
     SC_TRY(open_to_read(run));
-    sc_records records = {0};
+    sc_rows rows = {0};
     const shapecut_status status =
-        sc_database_read(run->database, run->trials ? SC_TRIALS : SC_WINNERS, run->filter, &records);
-    sc_grid grid = {0};
+        sc_database_read(run->database, run->trials ? SC_TRIALS : SC_WINNERS, run->filter, &rows);
+    sc_table_printer printer = {0};
     for (size_t i = 0; status == SHAPECUT_OK && i < SC_COUNT(header); i++)
-        sc_grid_cell(&grid, "%s", header[i]);
-    sc_grid_end_row(&grid);
-    for (size_t i = 0; status == SHAPECUT_OK && i < records.count; i++)
-        add_row(run, &records.items[i], &grid);
-    sc_grid_print(&grid);
-    free(records.items);
+        sc_table_printer_cell(&printer, "%s", header[i]);
+    sc_table_printer_end_row(&printer);
+    for (size_t i = 0; status == SHAPECUT_OK && i < rows.count; i++)
+        add_row(run, &rows.items[i], &printer);
+    sc_table_printer_print(&printer);
+    free(rows.items);
     return status;
 }
 
@@ -120,9 +120,9 @@ typedef struct {
     sc_table table;
 } destination;
 
-static shapecut_status merge_row(void *state, const sc_record *record) {
+static shapecut_status merge_row(void *state, const sc_row *row) {
     const destination *into = state;
-    return sc_database_merge(into->database, into->table, record);
+    return sc_database_merge(into->database, into->table, row);
 }
 
 static shapecut_status merge_file(const db_run *run, const char *path) {
@@ -144,9 +144,9 @@ static shapecut_status merge(db_run *run) {
     if (run->path && run->output)
         return sc_invalid("--db and -o both name the database to merge into; give one");
     run->path = run->output ? run->output : run->path;
-    sc_layers layers = {0};
-    SC_TRY(sc_layers_open(run->path, SC_WRITE_OR_DEFAULT, false, &layers));
-    run->database = layers.own;
+    sc_overlay overlay = {0};
+    SC_TRY(sc_overlay_open(run->path, SC_WRITE_OR_DEFAULT, false, &overlay));
+    run->database = overlay.own;
     SC_TRY(name_database(run));
     SC_TRY(sc_database_begin(run->database));
     shapecut_status status = SHAPECUT_OK;
@@ -159,17 +159,17 @@ static shapecut_status merge(db_run *run) {
 typedef struct {
     sc_generator *generator;
     sc_table table;
-    sc_records useless;
+    sc_rows useless;
 } sieve;
 
 /* A stale winner stays, since it still selects its parameters. */
-static shapecut_status sift(void *state, const sc_record *record) {
+static shapecut_status sift(void *state, const sc_row *row) {
     sieve *found = state;
     source_state source = GONE;
-    SC_TRY(judge_source(found->generator, record, &source));
+    SC_TRY(judge_source(found->generator, row, &source));
     if (source == GONE ||
-        (found->table == SC_TRIALS && (source == CHANGED || record->result.verdict == SC_STALE)))
-        *SC_PUSH(&found->useless) = *record;
+        (found->table == SC_TRIALS && (source == CHANGED || row->result.verdict == SC_STALE)))
+        *SC_PUSH(&found->useless) = *row;
     return SHAPECUT_OK;
 }
 

@@ -112,7 +112,7 @@ static shapecut_status list_variants(const request *asked, sc_strings *variants)
     }
     sc_choices choices;
     const shapecut_status status =
-        sc_choose(asked->generator, asked->tunings, asked->problem, &asked->target, &choices);
+        sc_pack_variants(asked->generator, asked->tunings, asked->problem, &asked->target, &choices);
     if (choices.count)
         sc_strings_add(variants, choices.items[0].tuning.variant);
     sc_choices_free(&choices);

@@ -21,14 +21,14 @@ typedef struct {
     bool exhaustive, force;
 } tune_options;
 
-/* Starts as {0}. The first device's meter is the rig's. */
+/* Starts as {0}. The first device's client is the testbed's. */
 typedef struct {
     sc_tuner tuner;
-    sc_layers layers;
-    sc_rig rig;
+    sc_overlay overlay;
+    sc_testbed testbed;
     sc_strings device_names;
-    SC_LIST(sc_meter *) meters;
-    sc_contest *contests;
+    SC_LIST(sc_client *) clients;
+    sc_problem_search *searches;
     size_t count;
     double bandwidth;
 } tune_run;
@@ -75,23 +75,23 @@ static shapecut_status read_options(const tune_options *options, sc_shapes *shap
     if (shard.count > 1)
         sc_note("shard %" PRId64 "/%" PRId64 " has %zu of the %zu problems", shard.index, shard.count,
                 shapes->count, total);
-    tuner->rules.family = options->family;
-    tuner->rules.most_trials = (size_t)trials;
-    tuner->rules.exhaustive = options->exhaustive;
-    tuner->rules.force = options->force;
+    tuner->options.family = options->family;
+    tuner->options.most_trials = (size_t)trials;
+    tuner->options.exhaustive = options->exhaustive;
+    tuner->options.force = options->force;
     return SHAPECUT_OK;
 }
 
-static shapecut_status add_meter(tune_run *run, const char *name) {
-    const sc_meter *first = &run->rig.meter;
-    sc_meter *meter = *SC_PUSH(&run->meters) = sc_allocate(1, sizeof *meter);
-    *meter = (sc_meter){.device_option = name, .template_folders = first->template_folders};
-    SC_TRY(sc_meter_open(meter));
-    if (strcmp(meter->device.name, first->device.name) != 0)
+static shapecut_status add_client(tune_run *run, const char *name) {
+    const sc_client *first = &run->testbed.client;
+    sc_client *client = *SC_PUSH(&run->clients) = sc_allocate(1, sizeof *client);
+    *client = (sc_client){.device_option = name, .template_folders = first->template_folders};
+    SC_TRY(sc_client_open(client));
+    if (strcmp(client->device.name, first->device.name) != 0)
         return sc_invalid("%s is '%s', but the first device is '%s'; tune each model in a run of its own",
-                          name, meter->device.name, first->device.name);
-    for (size_t i = 0; !meter->emulated && i + 1 < run->meters.count; i++)
-        if (run->meters.items[i]->device.index == meter->device.index)
+                          name, client->device.name, first->device.name);
+    for (size_t i = 0; !client->emulated && i + 1 < run->clients.count; i++)
+        if (run->clients.items[i]->device.index == client->device.index)
             return sc_invalid("--devices names %s twice, and two runs on one GPU spoil each other's times",
                               name);
     return SHAPECUT_OK;
@@ -108,73 +108,75 @@ static shapecut_status open_devices(const tune_options *options, const sc_comman
             names->items[i] = sc_sprintf("gpu:%s", number);
             free(number);
         }
-    SC_TRY(sc_command_rig(command, names->count ? names->items[0] : options->device, &run->rig));
-    *SC_PUSH(&run->meters) = &run->rig.meter;
-    for (int i = 0; all && i < run->rig.meter.device_count; i++)
-        *SC_PUSH(names) = sc_sprintf("%s:%d", run->rig.meter.driver, i);
+    SC_TRY(sc_command_testbed(command, names->count ? names->items[0] : options->device, &run->testbed));
+    *SC_PUSH(&run->clients) = &run->testbed.client;
+    for (int i = 0; all && i < run->testbed.client.device_count; i++)
+        *SC_PUSH(names) = sc_sprintf("%s:%d", run->testbed.client.driver, i);
     for (size_t i = 1; i < names->count; i++)
-        SC_TRY(add_meter(run, names->items[i]));
+        SC_TRY(add_client(run, names->items[i]));
     return SHAPECUT_OK;
 }
 
-static const sc_result *winning_result(const sc_contest *contest) {
-    return contest->standing == SC_UNOPENED || contest->winner == SC_NOWHERE
-               ? NULL
-               : &contest->results[contest->winner];
+static const sc_result *winning_result(const sc_problem_search *search) {
+    return search->standing == SC_UNOPENED || search->winner == SC_NOWHERE ? NULL
+                                                                           : &search->results[search->winner];
 }
 
-static void add_row(const tune_run *run, const sc_contest *contest, sc_grid *grid) {
+static void add_row(const tune_run *run, const sc_problem_search *search, sc_table_printer *printer) {
     static const char *const standings[] = {
         [SC_UNOPENED] = "not reached", [SC_WON] = "tuned",  [SC_KEPT] = "kept", [SC_CUT_SHORT] = "partial",
         [SC_ONLY_GENERAL] = "general", [SC_LOST] = "failed"};
-    const sc_result *winner = winning_result(contest);
-    const double untuned = winner ? contest->results[0].microseconds : 0,
+    const sc_result *winner = winning_result(search);
+    const double untuned = winner ? search->results[0].microseconds : 0,
                  tuned = winner ? winner->microseconds : 0;
-    sc_grid_cell(grid, "%s", sc_problem_spell(&contest->shape->problem).text);
-    sc_grid_number(grid, untuned);
-    sc_grid_number(grid, tuned);
-    sc_grid_number(grid, sc_rig_floor(&run->rig, &contest->shape->problem, run->bandwidth));
-    sc_grid_ratio(grid, untuned, tuned);
-    sc_grid_cell(grid, "%zu", contest->measured);
-    sc_grid_cell(grid, "%s",
-                 standings[contest->standing == SC_CUT_SHORT && !winner ? SC_UNOPENED : contest->standing]);
-    sc_grid_cell(grid, "%s", winner ? contest->variants.all.items[contest->winner] : "-");
-    sc_grid_end_row(grid);
+    sc_table_printer_cell(printer, "%s", sc_problem_spell(&search->shape->problem).text);
+    sc_table_printer_number(printer, untuned);
+    sc_table_printer_number(printer, tuned);
+    sc_table_printer_number(printer,
+                            sc_testbed_floor(&run->testbed, &search->shape->problem, run->bandwidth));
+    sc_table_printer_ratio(printer, untuned, tuned);
+    sc_table_printer_cell(printer, "%zu", search->measured);
+    sc_table_printer_cell(
+        printer, "%s",
+        standings[search->standing == SC_CUT_SHORT && !winner ? SC_UNOPENED : search->standing]);
+    sc_table_printer_cell(printer, "%s", winner ? search->variants.all.items[search->winner] : "-");
+    sc_table_printer_end_row(printer);
 }
 
 static void print_table(const tune_run *run) {
     static const char *const header[] = {"problem", "default_us", "tuned_us", "floor_us",
                                          "gain",    "trials",     "status",   "kernel"};
-    sc_grid grid = {0};
+    sc_table_printer printer = {0};
     for (size_t i = 0; i < SC_COUNT(header); i++)
-        sc_grid_cell(&grid, "%s", header[i]);
-    sc_grid_end_row(&grid);
+        sc_table_printer_cell(&printer, "%s", header[i]);
+    sc_table_printer_end_row(&printer);
     for (size_t i = 0; i < run->count; i++)
-        add_row(run, &run->contests[i], &grid);
-    sc_grid_print(&grid);
+        add_row(run, &run->searches[i], &printer);
+    sc_table_printer_print(&printer);
     fflush(stdout);
 }
 
 static shapecut_status sum_up(const tune_run *run) {
     size_t trials = 0, stale = 0, noisy = 0, unfinished = 0, lost = 0;
-    for (const sc_contest *contest = run->contests; contest < run->contests + run->count; contest++) {
-        const sc_result *winner = winning_result(contest);
-        trials += contest->measured;
-        stale += contest->found_stale;
-        noisy += winner && contest->standing != SC_KEPT && winner->spread > TOO_NOISY;
-        unfinished += contest->standing == SC_UNOPENED || contest->standing == SC_CUT_SHORT;
-        lost += contest->standing == SC_LOST;
-        if (contest->failure)
-            sc_note("%s: %s", sc_problem_spell(&contest->shape->problem).text, contest->failure);
+    for (const sc_problem_search *search = run->searches; search < run->searches + run->count; search++) {
+        const sc_result *winner = winning_result(search);
+        trials += search->measured;
+        stale += search->found_stale;
+        noisy += winner && search->standing != SC_KEPT && winner->spread > TOO_NOISY;
+        unfinished += search->standing == SC_UNOPENED || search->standing == SC_CUT_SHORT;
+        lost += search->standing == SC_LOST;
+        if (search->failure)
+            sc_note("%s: %s", sc_problem_spell(&search->shape->problem).text, search->failure);
     }
-    sc_note("%zu trials in %.1f s on %s", trials, sc_now() - run->tuner.start, run->rig.meter.device.name);
+    sc_note("%zu trials in %.1f s on %s", trials, sc_now() - run->tuner.start,
+            run->testbed.client.device.name);
     if (stale)
         sc_note("%zu earlier trials were stale: their source, compiler or driver has changed", stale);
     if (noisy)
         sc_note("warning: %zu of the winners have times too noisy to trust (a spread above %.0f%%); %s",
                 noisy, 100 * TOO_NOISY,
-                run->rig.meter.emulated ? "that is usual on the emulator"
-                                        : "is something else using the GPU?");
+                run->testbed.client.emulated ? "that is usual on the emulator"
+                                             : "is something else using the GPU?");
     if (atomic_load(&interrupted))
         return sc_fail(SHAPECUT_ERROR_IO,
                        "interrupted; what was measured is kept, and the same command goes on from it");
@@ -186,35 +188,35 @@ static shapecut_status sum_up(const tune_run *run) {
                 : SHAPECUT_OK;
 }
 
-static shapecut_status run_contests(const sc_shapes *shapes, tune_run *run) {
-    if (sc_rig_bandwidth(&run->rig, &run->bandwidth) != SHAPECUT_OK)
+static shapecut_status run_searches(const sc_shapes *shapes, tune_run *run) {
+    if (sc_testbed_bandwidth(&run->testbed, &run->bandwidth) != SHAPECUT_OK)
         sc_note("there will be no floor: %s", shapecut_last_error());
     run->count = shapes->count;
-    run->contests = sc_allocate(run->count, sizeof(sc_contest));
+    run->searches = sc_allocate(run->count, sizeof(sc_problem_search));
     for (size_t i = 0; i < run->count; i++)
-        run->contests[i].shape = &shapes->items[i];
+        run->searches[i].shape = &shapes->items[i];
     cpu_set_t cores;
     sc_tuner *tuner = &run->tuner;
     tuner->cores = sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : CPU_SETSIZE;
-    tuner->meters = run->meters.items;
-    tuner->meter_count = run->meters.count;
+    tuner->clients = run->clients.items;
+    tuner->client_count = run->clients.count;
     tuner->interrupted = &interrupted;
     tuner->report = show_progress;
-    tuner->rules.rig = &run->rig;
-    tuner->rules.layers = &run->layers;
-    tuner->rules.rejected = sc_note_rejection;
+    tuner->options.testbed = &run->testbed;
+    tuner->options.overlay = &run->overlay;
+    tuner->options.rejected = sc_note_rejection;
     catch_interrupts();
-    const shapecut_status status = sc_tune(tuner, run->contests, run->count);
+    const shapecut_status status = sc_tune(tuner, run->searches, run->count);
     sc_status_clear();
     return status;
 }
 
 static shapecut_status write_pack(const char *path, const sc_shapes *shapes, tune_run *run) {
-    const sc_tuning_source tunings = sc_layers_source(&run->layers);
+    const sc_tuning_source tunings = sc_overlay_source(&run->overlay);
     sc_buffer pack = {0};
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
-    shapecut_status status = sc_rig_pack(&run->rig, &tunings, shapes, SC_GENERALS_TOO, &pack);
+    shapecut_status status = sc_testbed_pack(&run->testbed, &tunings, shapes, SC_GENERALS_TOO, &pack);
     if (status == SHAPECUT_OK)
         status = sc_file_write(path, pack.data, pack.size);
     sc_buffer_free(&pack);
@@ -224,9 +226,9 @@ static shapecut_status write_pack(const char *path, const sc_shapes *shapes, tun
 static shapecut_status tune(const tune_options *options, sc_command *command, tune_run *run) {
     SC_TRY(read_options(options, &command->shapes, &run->tuner));
     SC_TRY(open_devices(options, command, run));
-    SC_TRY(sc_layers_open(options->tunings.path, SC_WRITE_OR_DEFAULT, !options->tunings.no_shipped,
-                          &run->layers));
-    SC_TRY(run_contests(&command->shapes, run));
+    SC_TRY(sc_overlay_open(options->tunings.path, SC_WRITE_OR_DEFAULT, !options->tunings.no_shipped,
+                           &run->overlay));
+    SC_TRY(run_searches(&command->shapes, run));
     print_table(run);
     SC_TRY(sum_up(run));
     return options->output ? write_pack(options->output, &command->shapes, run) : SHAPECUT_OK;
@@ -234,17 +236,17 @@ static shapecut_status tune(const tune_options *options, sc_command *command, tu
 
 static void end_run(tune_run *run) {
     for (size_t i = 0; i < run->count; i++)
-        sc_contest_free(&run->contests[i]);
-    for (size_t i = 1; i < run->meters.count; i++) {
-        sc_meter_close(run->meters.items[i]);
-        free(run->meters.items[i]);
+        sc_problem_search_free(&run->searches[i]);
+    for (size_t i = 1; i < run->clients.count; i++) {
+        sc_client_close(run->clients.items[i]);
+        free(run->clients.items[i]);
     }
-    free(run->contests);
-    free((void *)run->meters.items);
-    free(run->tuner.rules.hints.items);
-    sc_rig_close(&run->rig);
+    free(run->searches);
+    free((void *)run->clients.items);
+    free(run->tuner.options.seeds.items);
+    sc_testbed_close(&run->testbed);
     sc_strings_free(&run->device_names);
-    sc_layers_close(&run->layers);
+    sc_overlay_close(&run->overlay);
 }
 
 shapecut_status sc_tune_command(int argc, char **argv) {

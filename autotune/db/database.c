@@ -240,8 +240,8 @@ static shapecut_status prepare(sc_database *database, sc_table table, statement_
     return check(database, code);
 }
 
-static int bind_field(sqlite3_stmt *statement, int index, const sc_column *column, const sc_record *record) {
-    const void *field = (const char *)record + column->offset;
+static int bind_field(sqlite3_stmt *statement, int index, const sc_column *column, const sc_row *row) {
+    const void *field = (const char *)row + column->offset;
     if (column->kind == SC_TEXT)
         return sqlite3_bind_text(statement, index, field, -1, SQLITE_STATIC);
     if (column->kind == SC_VERDICT)
@@ -258,8 +258,7 @@ static void release(sqlite3_stmt *statement) {
     sqlite3_clear_bindings(statement);
 }
 
-static shapecut_status change(sc_database *database, sc_table table, statement_kind kind,
-                              const sc_record *record) {
+static shapecut_status change(sc_database *database, sc_table table, statement_kind kind, const sc_row *row) {
     sqlite3_stmt *statement = NULL;
     SC_TRY(prepare(database, table, kind, &statement));
     int code = SQLITE_OK;
@@ -267,34 +266,34 @@ static shapecut_status change(sc_database *database, sc_table table, statement_k
         const sc_column *column = sc_columns;
         while (strcmp(column->name, sqlite3_bind_parameter_name(statement, index) + 1) != 0)
             column++;
-        code = bind_field(statement, index, column, record);
+        code = bind_field(statement, index, column, row);
     }
     const shapecut_status status = check(database, code == SQLITE_OK ? sqlite3_step(statement) : code);
     release(statement);
     return status;
 }
 
-shapecut_status sc_database_put(sc_database *database, sc_table table, const sc_record *record) {
-    return change(database, table, PUT, record);
+shapecut_status sc_database_put(sc_database *database, sc_table table, const sc_row *row) {
+    return change(database, table, PUT, row);
 }
 
-shapecut_status sc_database_merge(sc_database *database, sc_table table, const sc_record *record) {
-    return change(database, table, MERGE, record);
+shapecut_status sc_database_merge(sc_database *database, sc_table table, const sc_row *row) {
+    return change(database, table, MERGE, row);
 }
 
-shapecut_status sc_database_remove(sc_database *database, sc_table table, const sc_record *record) {
-    return change(database, table, REMOVE, record);
+shapecut_status sc_database_remove(sc_database *database, sc_table table, const sc_row *row) {
+    return change(database, table, REMOVE, row);
 }
 
 /* A column's declared type does not bind SQLite, so any cell may hold anything. */
-static shapecut_status read_cell(sqlite3_stmt *statement, int index, sc_record *record) {
+static shapecut_status read_cell(sqlite3_stmt *statement, int index, sc_row *row) {
     const sc_column *column = &sc_columns[index];
-    void *field = (char *)record + column->offset;
+    void *field = (char *)row + column->offset;
     const int type = sqlite3_column_type(statement, index);
     if (column->kind == SC_TEXT || column->kind == SC_VERDICT) {
         if (type != SQLITE_TEXT)
             return sc_invalid("%s is not text", column->name);
-        return sc_record_scan(record, column, sc_needed((void *)sqlite3_column_text(statement, index)));
+        return sc_row_scan(row, column, sc_needed((void *)sqlite3_column_text(statement, index)));
     }
     const double value = sqlite3_column_double(statement, index);
     const double most = column->kind == SC_INTEGER  ? UINT32_MAX
@@ -310,9 +309,9 @@ static shapecut_status read_cell(sqlite3_stmt *statement, int index, sc_record *
     return SHAPECUT_OK;
 }
 
-static shapecut_status read_row(const sc_database *database, sqlite3_stmt *statement, sc_record *record) {
+static shapecut_status read_row(const sc_database *database, sqlite3_stmt *statement, sc_row *row) {
     for (int i = 0; i < SC_COLUMN_COUNT; i++)
-        if (read_cell(statement, i, record) != SHAPECUT_OK)
+        if (read_cell(statement, i, row) != SHAPECUT_OK)
             return sc_fail_at(SHAPECUT_ERROR_INVALID, "%s: a row is damaged", database->path);
     return SHAPECUT_OK;
 }
@@ -326,11 +325,11 @@ shapecut_status sc_database_visit(sc_database *database, sc_table table, sc_filt
     for (size_t i = 0; status == SHAPECUT_OK && i < SC_COUNT(wanted); i++)
         status = check(database, sqlite3_bind_text(statement, (int)i + 1, wanted[i], -1, SQLITE_STATIC));
     int code = SQLITE_OK;
-    sc_record record = {0};
+    sc_row row = {0};
     while (status == SHAPECUT_OK && (code = sqlite3_step(statement)) == SQLITE_ROW) {
-        status = read_row(database, statement, &record);
+        status = read_row(database, statement, &row);
         if (status == SHAPECUT_OK)
-            status = visit(state, &record);
+            status = visit(state, &row);
     }
     if (status == SHAPECUT_OK)
         status = check(database, code);
@@ -338,13 +337,12 @@ shapecut_status sc_database_visit(sc_database *database, sc_table table, sc_filt
     return status;
 }
 
-static shapecut_status collect(void *state, const sc_record *record) {
-    sc_records *records = state;
-    *SC_PUSH(records) = *record;
+static shapecut_status collect(void *state, const sc_row *row) {
+    sc_rows *rows = state;
+    *SC_PUSH(rows) = *row;
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_database_read(sc_database *database, sc_table table, sc_filter filter,
-                                 sc_records *records) {
-    return sc_database_visit(database, table, filter, collect, records);
+shapecut_status sc_database_read(sc_database *database, sc_table table, sc_filter filter, sc_rows *rows) {
+    return sc_database_visit(database, table, filter, collect, rows);
 }

@@ -20,13 +20,13 @@ shapecut_status sc_database_default_path(char **path);
 shapecut_status sc_database_begin(sc_database *database);
 shapecut_status sc_database_end(sc_database *database, shapecut_status status);
 
-/* Replaces the row with the record's key, and dates it after that row whatever the clocks say. */
-shapecut_status sc_database_put(sc_database *database, sc_table table, const sc_record *record);
+/* Replaces the row with the row's key, and dates it after that row whatever the clocks say. */
+shapecut_status sc_database_put(sc_database *database, sc_table table, const sc_row *row);
 
 /* Keeps the later of the two rows. All other columns break ties, so the order of merges never matters. */
-shapecut_status sc_database_merge(sc_database *database, sc_table table, const sc_record *record);
+shapecut_status sc_database_merge(sc_database *database, sc_table table, const sc_row *row);
 
-shapecut_status sc_database_remove(sc_database *database, sc_table table, const sc_record *record);
+shapecut_status sc_database_remove(sc_database *database, sc_table table, const sc_row *row);
 
 /* Gives the space of removed rows back. Not inside a transaction. */
 shapecut_status sc_database_compact(sc_database *database);
@@ -36,12 +36,11 @@ typedef struct {
     const char *problem, *arch, *device;
 } sc_filter;
 
-typedef shapecut_status (*sc_visitor)(void *state, const sc_record *record);
+typedef shapecut_status (*sc_visitor)(void *state, const sc_row *row);
 
 /* In the order of the keys. Stops at the visitor's first failure. */
 shapecut_status sc_database_visit(sc_database *database, sc_table table, sc_filter filter, sc_visitor visit,
                                   void *state);
-shapecut_status sc_database_read(sc_database *database, sc_table table, sc_filter filter,
-                                 sc_records *records);
+shapecut_status sc_database_read(sc_database *database, sc_table table, sc_filter filter, sc_rows *rows);
 
 #endif

@@ -1,6 +1,6 @@
 #include "autotune/db/export.h"
 
-#include "autotune/search/space.h"
+#include "autotune/db/variant.h"
 #include "gen/support/table_reader.h"
 #include "gen/support/text.h"
 
@@ -17,13 +17,13 @@ enum { TEXT_VERSION = 1, MOST_BYTES = 128 << 20, MOST_ROWS = 250000 };
 
 /* Only failures have a reason, and none of them wins. */
 static bool is_exported(const sc_column *column) {
-    return column->offset != offsetof(sc_record, result.reason);
+    return column->offset != offsetof(sc_row, result.reason);
 }
 
-static shapecut_status export_row(void *text, const sc_record *record) {
+static shapecut_status export_row(void *text, const sc_row *row) {
     for (int i = 0; i < SC_COLUMN_COUNT; i++)
         if (is_exported(&sc_columns[i])) {
-            sc_record_print(record, &sc_columns[i], text);
+            sc_row_print(row, &sc_columns[i], text);
             sc_buffer_append(text, i + 1 < SC_COLUMN_COUNT ? "\t" : "\n", 1);
         }
     return SHAPECUT_OK;
@@ -37,12 +37,12 @@ shapecut_status sc_export(sc_database *database, sc_filter filter, sc_buffer *te
     return sc_database_visit(database, SC_WINNERS, filter, export_row, text);
 }
 
-static shapecut_status scan_cell(const sc_sheet *row, const sc_column *column, sc_record *record) {
+static shapecut_status scan_cell(const sc_table_reader *table, const sc_column *column, sc_row *row) {
     if (column->kind != SC_INTEGER && column->kind != SC_DECIMAL)
-        return sc_record_scan(record, column, sc_sheet_cell(row, column->name));
+        return sc_row_scan(row, column, sc_table_reader_cell(table, column->name));
     double number = 0;
-    SC_TRY(sc_sheet_number(row, column->name, &number));
-    return sc_record_set_number(record, column, number);
+    SC_TRY(sc_table_reader_number(table, column->name, &number));
+    return sc_row_set_number(row, column, number);
 }
 
 static void lower(char *text) {
@@ -50,24 +50,24 @@ static void lower(char *text) {
         *text = (char)tolower((unsigned char)*text);
 }
 
-static shapecut_status import_row(void *database, const sc_sheet *row) {
-    sc_record record = {0};
+static shapecut_status import_row(void *database, const sc_table_reader *table) {
+    sc_row row = {0};
     for (int i = 0; i < SC_COLUMN_COUNT; i++)
         if (is_exported(&sc_columns[i]))
-            SC_TRY(scan_cell(row, &sc_columns[i], &record));
-    lower(record.variant);
-    lower(record.arch);
+            SC_TRY(scan_cell(table, &sc_columns[i], &row));
+    lower(row.variant);
+    lower(row.arch);
     sc_problem problem;
-    SC_TRY(sc_problem_parse(record.problem, &problem));
-    SC_SET_TEXT(record.problem, sc_problem_spell(&problem).text);
+    SC_TRY(sc_problem_parse(row.problem, &problem));
+    SC_SET_TEXT(row.problem, sc_problem_spell(&problem).text);
     sc_variant variant;
-    SC_TRY(sc_variant_parse(record.variant, &variant));
-    if (!*record.arch || !*record.device)
-        return sc_invalid("%s is empty", *record.arch ? "device" : "arch");
-    if (record.result.verdict != SC_SETTLED && record.result.verdict != SC_PARTIAL)
+    SC_TRY(sc_variant_parse(row.variant, &variant));
+    if (!*row.arch || !*row.device)
+        return sc_invalid("%s is empty", *row.arch ? "device" : "arch");
+    if (row.result.verdict != SC_SETTLED && row.result.verdict != SC_PARTIAL)
         return sc_invalid("status is '%s', but a winner is settled or partial",
-                          sc_verdict_name(record.result.verdict));
-    return sc_database_merge(database, SC_WINNERS, &record);
+                          sc_verdict_name(row.result.verdict));
+    return sc_database_merge(database, SC_WINNERS, &row);
 }
 
 /* Files that were joined have a banner each, and one that went through `grep` or a script may have none. */
@@ -83,13 +83,13 @@ static shapecut_status check_versions(const char *path, const char *text) {
 }
 
 /* A later version's columns may be others, so its number is the first thing to complain of. */
-static shapecut_status import_sheet(sc_database *database, const char *path, const sc_sheet_kind *kind,
-                                    sc_sheet *sheet) {
-    const shapecut_status opened = sc_sheet_open(path, kind, sheet);
-    SC_TRY(check_versions(path, sheet->text.data));
+static shapecut_status import_table(sc_database *database, const char *path, const sc_table_kind *kind,
+                                    sc_table_reader *table) {
+    const shapecut_status opened = sc_table_reader_open(path, kind, table);
+    SC_TRY(check_versions(path, table->text.data));
     SC_TRY(opened);
     SC_TRY(sc_database_begin(database));
-    return sc_database_end(database, sc_sheet_rows(sheet, import_row, database));
+    return sc_database_end(database, sc_table_reader_rows(table, import_row, database));
 }
 
 shapecut_status sc_import(sc_database *database, const char *path) {
@@ -97,10 +97,10 @@ shapecut_status sc_import(sc_database *database, const char *path) {
     for (int i = 0, count = 0; i < SC_COLUMN_COUNT; i++)
         if (is_exported(&sc_columns[i]))
             titles[count++] = sc_columns[i].name;
-    const sc_sheet_kind kind = {"an export of tunings", titles, MOST_BYTES, MOST_ROWS};
-    sc_sheet sheet = {0};
-    const shapecut_status status = import_sheet(database, path, &kind, &sheet);
-    sc_sheet_close(&sheet);
+    const sc_table_kind kind = {"an export of tunings", titles, MOST_BYTES, MOST_ROWS};
+    sc_table_reader table = {0};
+    const shapecut_status status = import_table(database, path, &kind, &table);
+    sc_table_reader_close(&table);
     return status;
 }
 

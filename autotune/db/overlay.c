@@ -46,49 +46,50 @@ static shapecut_status read_default(sc_database **database) {
     return status;
 }
 
-shapecut_status sc_layers_open(const char *path, sc_layers_access access, bool shipped, sc_layers *layers) {
+shapecut_status sc_overlay_open(const char *path, sc_overlay_access access, bool shipped,
+                                sc_overlay *overlay) {
     if (shipped)
-        SC_TRY(open_shipped(&layers->shipped));
+        SC_TRY(open_shipped(&overlay->shipped));
     if (access == SC_WRITE_OR_DEFAULT)
-        return path ? sc_database_open(path, true, &layers->own) : create_default(&layers->own);
+        return path ? sc_database_open(path, true, &overlay->own) : create_default(&overlay->own);
     if (path)
-        return sc_database_open_any(path, &layers->own);
-    return access == SC_READ_DEFAULT ? read_default(&layers->own) : SHAPECUT_OK;
+        return sc_database_open_any(path, &overlay->own);
+    return access == SC_READ_DEFAULT ? read_default(&overlay->own) : SHAPECUT_OK;
 }
 
-void sc_layers_close(sc_layers *layers) {
-    sc_database_close(layers->own);
-    sc_database_close(layers->shipped);
-    free(layers->winners.items);
-    *layers = (sc_layers){0};
+void sc_overlay_close(sc_overlay *overlay) {
+    sc_database_close(overlay->own);
+    sc_database_close(overlay->shipped);
+    free(overlay->winners.items);
+    *overlay = (sc_overlay){0};
 }
 
 static int by_key(const void *first, const void *second) {
-    const sc_record *a = first, *b = second;
+    const sc_row *a = first, *b = second;
     int order = strcmp(a->problem, b->problem);
     if (!order)
         order = strcmp(a->arch, b->arch);
     return order ? order : strcmp(a->device, b->device);
 }
 
-shapecut_status sc_layers_winners(const sc_layers *layers, sc_filter filter, sc_records *winners) {
-    if (layers->own)
-        SC_TRY(sc_database_read(layers->own, SC_WINNERS, filter, winners));
+shapecut_status sc_overlay_winners(const sc_overlay *overlay, sc_filter filter, sc_rows *winners) {
+    if (overlay->own)
+        SC_TRY(sc_database_read(overlay->own, SC_WINNERS, filter, winners));
     const size_t own = winners->count;
-    if (layers->shipped)
-        SC_TRY(sc_database_read(layers->shipped, SC_WINNERS, filter, winners));
+    if (overlay->shipped)
+        SC_TRY(sc_database_read(overlay->shipped, SC_WINNERS, filter, winners));
     if (!own || own == winners->count)
         return SHAPECUT_OK;
     size_t kept = own;
     for (size_t i = own; i < winners->count; i++)
-        if (!bsearch(&winners->items[i], winners->items, own, sizeof(sc_record), by_key))
+        if (!bsearch(&winners->items[i], winners->items, own, sizeof(sc_row), by_key))
             winners->items[kept++] = winners->items[i];
     winners->count = kept;
-    qsort(winners->items, kept, sizeof(sc_record), by_key);
+    qsort(winners->items, kept, sizeof(sc_row), by_key);
     return SHAPECUT_OK;
 }
 
-static const sc_record *first_from(const sc_records *winners, const char *problem) {
+static const sc_row *first_from(const sc_rows *winners, const char *problem) {
     size_t low = 0, high = winners->count;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
@@ -100,7 +101,7 @@ static const sc_record *first_from(const sc_records *winners, const char *proble
     return winners->items + low;
 }
 
-static sc_tuning tuning_of(const sc_record *winner) {
+static sc_tuning tuning_of(const sc_row *winner) {
     sc_tuning tuning = {
         .sm_count = (uint32_t)winner->sm_count,
         .bandwidth_gbs = (uint32_t)winner->bandwidth_gbs,
@@ -113,23 +114,23 @@ static sc_tuning tuning_of(const sc_record *winner) {
 }
 
 static shapecut_status find(void *state, const sc_problem *problem, const char *arch, sc_tunings *tunings) {
-    sc_layers *layers = state;
-    sc_records *winners = &layers->winners;
-    if (!layers->loaded) {
+    sc_overlay *overlay = state;
+    sc_rows *winners = &overlay->winners;
+    if (!overlay->loaded) {
         winners->count = 0;
-        SC_TRY(sc_layers_winners(layers, (sc_filter){0}, winners));
-        layers->loaded = true;
+        SC_TRY(sc_overlay_winners(overlay, (sc_filter){0}, winners));
+        overlay->loaded = true;
     }
     if (!winners->count)
         return SHAPECUT_OK;
     const sc_spelling spelling = sc_problem_spell(problem);
-    for (const sc_record *winner = first_from(winners, spelling.text);
+    for (const sc_row *winner = first_from(winners, spelling.text);
          winner < winners->items + winners->count && strcmp(winner->problem, spelling.text) == 0; winner++)
         if (strcmp(winner->arch, arch) == 0)
             *SC_PUSH(tunings) = tuning_of(winner);
     return SHAPECUT_OK;
 }
 
-sc_tuning_source sc_layers_source(sc_layers *layers) {
-    return (sc_tuning_source){find, layers};
+sc_tuning_source sc_overlay_source(sc_overlay *overlay) {
+    return (sc_tuning_source){find, overlay};
 }

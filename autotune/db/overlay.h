@@ -8,25 +8,26 @@
 /* Starts as {0}. Either may be NULL. */
 typedef struct {
     sc_database *own, *shipped;
-    sc_records winners; /* of both, once the source has been asked */
+    sc_rows winners; /* of both, once the source has been asked */
     bool loaded;
-} sc_layers;
+} sc_overlay;
 
 typedef enum {
     SC_NAMED_ONLY,      /* no path means no database, so that a build depends only on what it is given */
     SC_READ_DEFAULT,    /* no path means the user's default database, if it exists */
     SC_WRITE_OR_DEFAULT /* likewise, but the database is made if need be, and cannot be exported text */
-} sc_layers_access;
+} sc_overlay_access;
 
-/* `path` may be NULL. Call sc_layers_close whatever this returns. */
-shapecut_status sc_layers_open(const char *path, sc_layers_access access, bool shipped, sc_layers *layers);
-void sc_layers_close(sc_layers *layers);
+/* `path` may be NULL. Call sc_overlay_close whatever this returns. */
+shapecut_status sc_overlay_open(const char *path, sc_overlay_access access, bool shipped,
+                                sc_overlay *overlay);
+void sc_overlay_close(sc_overlay *overlay);
 
 /* Fills an empty list with the winners, in the order of their keys. The user's hide the shipped ones. */
-shapecut_status sc_layers_winners(const sc_layers *layers, sc_filter filter, sc_records *winners);
+shapecut_status sc_overlay_winners(const sc_overlay *overlay, sc_filter filter, sc_rows *winners);
 
-/* Valid for as long as `layers` is open. It reads all the winners at the first question, so that a build sees
- * one state of the database and locks it once. */
-sc_tuning_source sc_layers_source(sc_layers *layers);
+/* Valid for as long as `overlay` is open. It reads all the winners at the first question, so that a build
+ * sees one state of the database and locks it once. */
+sc_tuning_source sc_overlay_source(sc_overlay *overlay);
 
 #endif

@@ -10,7 +10,7 @@
 #include <time.h>
 
 #define MOST_NUMBER 4e9
-#define FIELD(member) .offset = offsetof(sc_record, member), .size = sizeof(((sc_record *)0)->member)
+#define FIELD(member) .offset = offsetof(sc_row, member), .size = sizeof(((sc_row *)0)->member)
 
 const sc_column sc_columns[SC_COLUMN_COUNT] = {
     {"problem", SC_TEXT, FIELD(problem)},
@@ -90,8 +90,8 @@ static bool scan_moment(const char *text, int64_t *milliseconds) {
     return rest && !*rest && *milliseconds >= 0 && (double)*milliseconds <= SC_LAST_MOMENT;
 }
 
-void sc_record_print(const sc_record *record, const sc_column *column, sc_buffer *text) {
-    const void *field = (const char *)record + column->offset;
+void sc_row_print(const sc_row *row, const sc_column *column, sc_buffer *text) {
+    const void *field = (const char *)row + column->offset;
     char digits[512];
     switch (column->kind) {
     case SC_TEXT:
@@ -119,8 +119,8 @@ static double rounded(double value, const sc_column *column) {
     return strtod(digits, NULL);
 }
 
-shapecut_status sc_record_set_number(sc_record *record, const sc_column *column, double value) {
-    void *field = (char *)record + column->offset;
+shapecut_status sc_row_set_number(sc_row *row, const sc_column *column, double value) {
+    void *field = (char *)row + column->offset;
     const bool whole = column->kind == SC_INTEGER;
     if (!(value >= 0 && value <= MOST_NUMBER) || (whole && value != floor(value)))
         return sc_invalid("%s is '%g', not %s from 0 to %g", column->name, value,
@@ -132,8 +132,8 @@ shapecut_status sc_record_set_number(sc_record *record, const sc_column *column,
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_record_scan(sc_record *record, const sc_column *column, const char *text) {
-    void *field = (char *)record + column->offset;
+shapecut_status sc_row_scan(sc_row *row, const sc_column *column, const char *text) {
+    void *field = (char *)row + column->offset;
     if (column->kind == SC_MOMENT && !scan_moment(text, field))
         return sc_invalid("%s is '%.40s', not a time such as 2030-01-31T23:59:00.000Z", column->name, text);
     if (column->kind == SC_VERDICT && !sc_verdict_find(text, field))
@@ -145,13 +145,13 @@ shapecut_status sc_record_scan(sc_record *record, const sc_column *column, const
     return SHAPECUT_OK;
 }
 
-void sc_record_stamp(sc_record *record) {
+void sc_row_stamp(sc_row *row) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    record->measured = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    row->measured = now.tv_sec * 1000 + now.tv_nsec / 1000000;
     for (const sc_column *column = sc_columns; column < sc_columns + SC_COLUMN_COUNT; column++)
         if (column->kind == SC_DECIMAL) {
-            double *field = (void *)((char *)record + column->offset);
+            double *field = (void *)((char *)row + column->offset);
             *field = rounded(*field, column);
         }
 }

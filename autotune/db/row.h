@@ -43,15 +43,15 @@ typedef struct {
     sc_hash search; /* of a winner: the variants that it was chosen from, and how */
     sc_result result;
     int64_t measured; /* milliseconds since 1970 */
-} sc_record;
+} sc_row;
 
 #define SC_LAST_MOMENT 2.5e14 /* while years have four digits */
 
-typedef SC_LIST(sc_record) sc_records;
+typedef SC_LIST(sc_row) sc_rows;
 
 typedef enum { SC_TEXT, SC_INTEGER, SC_DECIMAL, SC_MOMENT, SC_VERDICT } sc_column_kind;
 
-/* The one description of a record's fields, for SQL and for text. */
+/* The one description of a row's fields, for SQL and for text. */
 typedef struct {
     const char *name;
     sc_column_kind kind;
@@ -64,14 +64,14 @@ enum { SC_COLUMN_COUNT = 16 };
 extern const sc_column sc_columns[SC_COLUMN_COUNT];
 
 /* Appends a field as the cell of a table. */
-void sc_record_print(const sc_record *record, const sc_column *column, sc_buffer *text);
+void sc_row_print(const sc_row *row, const sc_column *column, sc_buffer *text);
 
 /* The first sets an integer or a decimal, and the second a field of any other kind. */
-shapecut_status sc_record_set_number(sc_record *record, const sc_column *column, double value);
-shapecut_status sc_record_scan(sc_record *record, const sc_column *column, const char *text);
+shapecut_status sc_row_set_number(sc_row *row, const sc_column *column, double value);
+shapecut_status sc_row_scan(sc_row *row, const sc_column *column, const char *text);
 
 /* Sets the time of measurement to now, and rounds the numbers to what an export keeps of them. */
-void sc_record_stamp(sc_record *record);
+void sc_row_stamp(sc_row *row);
 
 /* Copies as much as fits into an array, with control characters as spaces. */
 #define SC_SET_TEXT(array, text) sc_set_text(array, sizeof(array), text)

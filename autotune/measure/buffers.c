@@ -12,83 +12,86 @@ enum {
     SAMPLE_BLOCKS = 320, /* at least, so that rows of one block still differ */
 };
 
-shapecut_status sc_lab_open(const char *device, const sc_strings *template_folders, sc_lab *lab) {
+shapecut_status sc_buffers_open(const char *device, const sc_strings *template_folders, sc_buffers *buffers) {
     const shapecut_options options = {sizeof options, device, .no_builtin_pack = 1};
-    SC_TRY(shapecut_open(&options, &lab->context));
-    lab->device = &lab->context->device;
-    snprintf(lab->device_option, sizeof lab->device_option, "%s:%d", lab->device->driver->name,
-             lab->device->index);
-    SC_TRY(lab->device->driver->stream_create(lab->device, &lab->stream));
-    return sc_generator_open(template_folders, &lab->generator);
+    SC_TRY(shapecut_open(&options, &buffers->context));
+    buffers->device = &buffers->context->device;
+    snprintf(buffers->device_option, sizeof buffers->device_option, "%s:%d", buffers->device->driver->name,
+             buffers->device->index);
+    SC_TRY(buffers->device->driver->stream_create(buffers->device, &buffers->stream));
+    return sc_generator_open(template_folders, &buffers->generator);
 }
 
-void sc_lab_close(sc_lab *lab) {
-    for (size_t i = 0; i < lab->samples.count; i++) {
-        free(lab->samples.items[i].blocks);
-        free(lab->samples.items[i].values);
+void sc_buffers_close(sc_buffers *buffers) {
+    for (size_t i = 0; i < buffers->samples.count; i++) {
+        free(buffers->samples.items[i].blocks);
+        free(buffers->samples.items[i].values);
     }
-    free(lab->samples.items);
+    free(buffers->samples.items);
     for (sc_area area = 0; area < SC_AREA_COUNT; area++)
-        if (lab->areas[area].memory)
-            lab->device->driver->release(lab->device, lab->areas[area].memory);
-    if (lab->stream)
-        lab->device->driver->stream_destroy(lab->device, lab->stream);
-    if (lab->generator)
-        sc_generator_close(lab->generator);
-    shapecut_close(lab->context);
-    *lab = (sc_lab){0};
+        if (buffers->areas[area].memory)
+            buffers->device->driver->release(buffers->device, buffers->areas[area].memory);
+    if (buffers->stream)
+        buffers->device->driver->stream_destroy(buffers->device, buffers->stream);
+    if (buffers->generator)
+        sc_generator_close(buffers->generator);
+    shapecut_close(buffers->context);
+    *buffers = (sc_buffers){0};
 }
 
 static size_t round_up(size_t bytes, size_t unit) {
     return (bytes + unit - 1) / unit * unit;
 }
 
-shapecut_status sc_lab_reserve(sc_lab *lab, sc_area area, size_t bytes, char **memory) {
-    const sc_device *device = lab->device;
-    if (lab->exact || !lab->areas[area].memory || bytes > lab->areas[area].bytes) {
-        SC_TRY(device->driver->synchronise(device, lab->stream));
-        device->driver->release(device, lab->areas[area].memory);
-        lab->areas[area].memory = NULL;
+shapecut_status sc_buffers_reserve(sc_buffers *buffers, sc_area area, size_t bytes, char **memory) {
+    const sc_device *device = buffers->device;
+    if (buffers->exact || !buffers->areas[area].memory || bytes > buffers->areas[area].bytes) {
+        SC_TRY(device->driver->synchronise(device, buffers->stream));
+        device->driver->release(device, buffers->areas[area].memory);
+        buffers->areas[area].memory = NULL;
         /* Coarse sizes spare the next problem a new allocation. */
-        const size_t size = lab->exact ? bytes : round_up(bytes + 1, bytes >> 28 ? 1 << 28 : 1 << 21);
+        const size_t size = buffers->exact ? bytes : round_up(bytes + 1, bytes >> 28 ? 1 << 28 : 1 << 21);
         void *allocated = NULL;
         const shapecut_status status = device->driver->allocate(device, size, &allocated);
         if (status != SHAPECUT_OK)
             return sc_fail_at(status, "allocating %zu MB on %s", size / 1000000, device->name);
-        lab->areas[area].memory = allocated;
-        lab->areas[area].bytes = size;
+        buffers->areas[area].memory = allocated;
+        buffers->areas[area].bytes = size;
     }
-    *memory = lab->areas[area].memory;
+    *memory = buffers->areas[area].memory;
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_lab_input(sc_lab *lab, sc_area area, size_t bytes, size_t copies, sc_input *input) {
-    const size_t stride = lab->exact && copies == 1 ? bytes : round_up(bytes + PADDING, PADDING);
+shapecut_status sc_buffers_input(sc_buffers *buffers, sc_area area, size_t bytes, size_t copies,
+                                 sc_input *input) {
+    const size_t stride = buffers->exact && copies == 1 ? bytes : round_up(bytes + PADDING, PADDING);
     *input = (sc_input){.bytes = bytes, .copies = copies, .stride = stride};
-    SC_TRY(sc_lab_reserve(lab, area, stride * copies, &input->memory));
+    SC_TRY(sc_buffers_reserve(buffers, area, stride * copies, &input->memory));
     if (stride == bytes)
         return SHAPECUT_OK;
-    return lab->device->driver->fill(lab->device, input->memory + bytes, NAN_BYTE, stride - bytes,
-                                     lab->stream);
+    return buffers->device->driver->fill(buffers->device, input->memory + bytes, NAN_BYTE, stride - bytes,
+                                         buffers->stream);
 }
 
 /* Repeats the first `done` bytes until there are `total`, doubling them each time. */
-static shapecut_status repeat(const sc_lab *lab, char *memory, size_t done, size_t total) {
+static shapecut_status repeat(const sc_buffers *buffers, char *memory, size_t done, size_t total) {
     for (; done < total; done *= 2)
-        SC_TRY(lab->device->driver->copy(lab->device, memory + done, memory,
-                                         done < total - done ? done : total - done, SC_ON_DEVICE,
-                                         lab->stream));
+        SC_TRY(buffers->device->driver->copy(buffers->device, memory + done, memory,
+                                             done < total - done ? done : total - done, SC_ON_DEVICE,
+                                             buffers->stream));
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_lab_upload(const sc_lab *lab, const sc_input *input, const void *pattern, size_t bytes) {
+shapecut_status sc_buffers_upload(const sc_buffers *buffers, const sc_input *input, const void *pattern,
+                                  size_t bytes) {
     if (!input->bytes)
         return SHAPECUT_OK;
     if (bytes > input->bytes)
         bytes = input->bytes;
-    SC_TRY(lab->device->driver->copy(lab->device, input->memory, pattern, bytes, SC_UPLOAD, lab->stream));
-    SC_TRY(repeat(lab, input->memory, bytes, input->bytes));
-    return repeat(lab, input->memory, input->stride, input->stride * input->copies);
+    SC_TRY(buffers->device->driver->copy(buffers->device, input->memory, pattern, bytes, SC_UPLOAD,
+                                         buffers->stream));
+    SC_TRY(repeat(buffers, input->memory, bytes, input->bytes));
+    return repeat(buffers, input->memory, input->stride, input->stride * input->copies);
 }
 
 static shapecut_status draw_sample(sc_generator *generator, sc_sample *sample) {
@@ -109,16 +112,16 @@ static shapecut_status draw_sample(sc_generator *generator, sc_sample *sample) {
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_lab_sample(sc_lab *lab, const sc_format *format, sc_sample *sample) {
-    for (size_t i = 0; i < lab->samples.count; i++)
-        if (strcmp(lab->samples.items[i].format.name, format->name) == 0) {
-            *sample = lab->samples.items[i];
+shapecut_status sc_buffers_sample(sc_buffers *buffers, const sc_format *format, sc_sample *sample) {
+    for (size_t i = 0; i < buffers->samples.count; i++)
+        if (strcmp(buffers->samples.items[i].format.name, format->name) == 0) {
+            *sample = buffers->samples.items[i];
             return SHAPECUT_OK;
         }
     *sample = (sc_sample){.format = *format};
-    const shapecut_status status = draw_sample(lab->generator, sample);
+    const shapecut_status status = draw_sample(buffers->generator, sample);
     if (status == SHAPECUT_OK) {
-        *SC_PUSH(&lab->samples) = *sample;
+        *SC_PUSH(&buffers->samples) = *sample;
     } else {
         free(sample->blocks);
         free(sample->values);

@@ -37,14 +37,14 @@ typedef struct {
         size_t bytes;
     } areas[SC_AREA_COUNT];
     SC_LIST(sc_sample) samples;
-} sc_lab;
+} sc_buffers;
 
-/* `device` is as in shapecut_options. Call sc_lab_close whatever this returns. */
-shapecut_status sc_lab_open(const char *device, const sc_strings *template_folders, sc_lab *lab);
-void sc_lab_close(sc_lab *lab);
+/* `device` is as in shapecut_options. Call sc_buffers_close whatever this returns. */
+shapecut_status sc_buffers_open(const char *device, const sc_strings *template_folders, sc_buffers *buffers);
+void sc_buffers_close(sc_buffers *buffers);
 
 /* Device memory that is valid until the area is next asked for. */
-shapecut_status sc_lab_reserve(sc_lab *lab, sc_area area, size_t bytes, char **memory);
+shapecut_status sc_buffers_reserve(sc_buffers *buffers, sc_area area, size_t bytes, char **memory);
 
 /* An input of `bytes`, in one or more copies, each followed by NaNs. */
 typedef struct {
@@ -52,12 +52,14 @@ typedef struct {
     size_t bytes, copies, stride;
 } sc_input;
 
-shapecut_status sc_lab_input(sc_lab *lab, sc_area area, size_t bytes, size_t copies, sc_input *input);
+shapecut_status sc_buffers_input(sc_buffers *buffers, sc_area area, size_t bytes, size_t copies,
+                                 sc_input *input);
 
 /* Fills every copy with `pattern`, over and over. */
-shapecut_status sc_lab_upload(const sc_lab *lab, const sc_input *input, const void *pattern, size_t bytes);
+shapecut_status sc_buffers_upload(const sc_buffers *buffers, const sc_input *input, const void *pattern,
+                                  size_t bytes);
 
-/* The sample's arrays live as long as the lab. */
-shapecut_status sc_lab_sample(sc_lab *lab, const sc_format *format, sc_sample *sample);
+/* The sample's arrays live as long as the buffers. */
+shapecut_status sc_buffers_sample(sc_buffers *buffers, const sc_format *format, sc_sample *sample);
 
 #endif

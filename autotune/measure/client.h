@@ -1,5 +1,5 @@
 /* Measures kernels in a child process, which is replaced when one of them crashes it, hangs it or ruins its
- * GPU context. Not thread-safe, but each thread may have a meter of its own. */
+ * GPU context. Not thread-safe, but each thread may have a client of its own. */
 #ifndef SC_CLIENT_H
 #define SC_CLIENT_H
 
@@ -10,18 +10,18 @@
 typedef struct {
     const char *device_option; /* as in shapecut_options */
     const sc_strings *template_folders;
-    bool exact_buffers; /* see sc_lab.exact */
+    bool exact_buffers; /* see sc_buffers.exact */
 
     sc_device device; /* only its description; the parent never opens it */
     char driver[SC_WORD_BYTES];
     int device_count; /* of that driver */
     bool emulated;
     sc_worker *worker;
-} sc_meter;
+} sc_client;
 
-/* Call sc_meter_close whatever this returns. */
-shapecut_status sc_meter_open(sc_meter *meter);
-void sc_meter_close(sc_meter *meter);
+/* Call sc_client_close whatever this returns. */
+shapecut_status sc_client_open(sc_client *client);
+void sc_client_close(sc_client *client);
 
 typedef enum { SC_SUBJECT_PACK, SC_SUBJECT_CUBLAS, SC_SUBJECT_CUBLASLT } sc_subject;
 
@@ -42,7 +42,7 @@ typedef struct {
 } sc_reading;
 
 /* Whatever the kernel does ends up in the reading. A failure means that the problem cannot be measured. */
-shapecut_status sc_meter_measure(sc_meter *meter, const sc_request *request, sc_reading *reading);
+shapecut_status sc_client_measure(sc_client *client, const sc_request *request, sc_reading *reading);
 
 /* The body of "shapecut worker measure". */
 int sc_measure_worker_main(void);

@@ -62,7 +62,7 @@ typedef struct {
 struct sc_cublas {
     FUNCTIONS(DECLARE)
     const char *(*cublasGetStatusString)(int);
-    const sc_lab *lab;
+    const sc_buffers *buffers;
     void *handle, *lt_handle, *workspace;
 };
 
@@ -115,7 +115,7 @@ static shapecut_status make_current(const sc_device *device) {
 
 static shapecut_status start(sc_cublas *blas) {
     static const sc_symbol symbols[] = {FUNCTIONS(DESCRIBE) DESCRIBE(cublasGetStatusString, ())};
-    const sc_device *device = blas->lab->device;
+    const sc_device *device = blas->buffers->device;
     if (device->driver != &sc_cuda_driver)
         return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "cuBLAS does not run on %s", device->name);
     void *library = open_library();
@@ -127,15 +127,15 @@ static shapecut_status start(sc_cublas *blas) {
     SC_TRY(make_current(device));
     SC_TRY(device->driver->allocate(device, WORKSPACE_BYTES, &blas->workspace));
     SC_TRY(CALL(blas, cublasCreate_v2, &blas->handle));
-    SC_TRY(
-        CALL(blas, cublasSetStream_v2, blas->handle, blas->lab->stream)); /* first: it resets the workspace */
+    SC_TRY(CALL(blas, cublasSetStream_v2, blas->handle,
+                blas->buffers->stream)); /* first: it resets the workspace */
     SC_TRY(CALL(blas, cublasSetWorkspace_v2, blas->handle, blas->workspace, WORKSPACE_BYTES));
     return CALL(blas, cublasLtCreate, &blas->lt_handle);
 }
 
-shapecut_status sc_cublas_open(const sc_lab *lab, sc_cublas **blas) {
+shapecut_status sc_cublas_open(const sc_buffers *buffers, sc_cublas **blas) {
     *blas = sc_allocate(1, sizeof **blas);
-    (*blas)->lab = lab;
+    (*blas)->buffers = buffers;
     const shapecut_status status = start(*blas);
     if (status != SHAPECUT_OK) {
         sc_cublas_close(*blas);
@@ -151,7 +151,7 @@ void sc_cublas_close(sc_cublas *blas) {
         blas->cublasLtDestroy(blas->lt_handle);
     if (blas->handle)
         blas->cublasDestroy_v2(blas->handle);
-    blas->lab->device->driver->release(blas->lab->device, blas->workspace);
+    blas->buffers->device->driver->release(blas->buffers->device, blas->workspace);
     free(blas);
 }
 
@@ -179,7 +179,7 @@ static shapecut_status launch_lt(const void *state, const sc_fixture *fixture, s
     const sc_cublas *blas = product->blas;
     return CALL(blas, cublasLtMatmul, blas->lt_handle, product->operation, &one, weights(fixture, copy),
                 product->w, fixture->x.memory, product->x, &zero, fixture->y, product->y, fixture->y,
-                product->y, product->algorithm, blas->workspace, WORKSPACE_BYTES, blas->lab->stream);
+                product->y, product->algorithm, blas->workspace, WORKSPACE_BYTES, blas->buffers->stream);
 }
 
 /* Verifying comes first also because a first call loads kernels, which it must not do during capture. */

@@ -8,7 +8,7 @@
 typedef struct sc_cublas sc_cublas;
 
 /* Fails with SHAPECUT_ERROR_UNSUPPORTED if the libraries are absent, or the device is not theirs. */
-shapecut_status sc_cublas_open(const sc_lab *lab, sc_cublas **blas);
+shapecut_status sc_cublas_open(const sc_buffers *buffers, sc_cublas **blas);
 void sc_cublas_close(sc_cublas *blas); /* NULL is allowed */
 
 /* The fixture is a `linear` with dense weights and no bias. `lt` takes the best of cuBLASLt's heuristic

@@ -29,7 +29,7 @@ shapecut_status sc_fixture_can_verify(const sc_problem *problem) {
 size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes) {
     if (!fixture->rotates || !bytes)
         return 1;
-    const sc_device *device = fixture->lab->device;
+    const sc_device *device = fixture->buffers->device;
     size_t total = strncmp(device->arch, "gfx", 3) == 0 ? ROTATED_BYTES_AMD : ROTATED_BYTES;
     if (total < 4 * device->cache_bytes)
         total = 4 * device->cache_bytes;
@@ -41,32 +41,33 @@ size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes) {
 
 static shapecut_status reserve_output(sc_fixture *fixture) {
     fixture->y_bytes = fixture->rows * fixture->columns * fixture->facts.formats.y.block_bytes;
-    fixture->guard_bytes = fixture->lab->exact ? 0 : SC_GUARD_BYTES;
+    fixture->guard_bytes = fixture->buffers->exact ? 0 : SC_GUARD_BYTES;
     const size_t total = fixture->y_bytes + 2 * fixture->guard_bytes;
-    SC_TRY(sc_lab_reserve(fixture->lab, SC_AREA_Y, total, &fixture->y));
+    SC_TRY(sc_buffers_reserve(fixture->buffers, SC_AREA_Y, total, &fixture->y));
     fixture->y += fixture->guard_bytes;
     fixture->seen = sc_allocate(total, 1);
     fixture->seen_again = sc_allocate(total, 1);
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_fixture_prepare(sc_lab *lab, const sc_problem *problem, bool timed, sc_fixture *fixture) {
+shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, bool timed,
+                                   sc_fixture *fixture) {
     *fixture = (sc_fixture){
-        .lab = lab,
+        .buffers = buffers,
         .op = find_op(problem),
         .problem = *problem,
-        .rotates = timed && !lab->device->driver->emulated,
+        .rotates = timed && !buffers->device->driver->emulated,
     };
     if (!fixture->op)
         return sc_invalid("%s cannot be measured", problem->op);
-    SC_TRY(sc_generator_facts(lab->generator, problem, &fixture->facts));
+    SC_TRY(sc_generator_facts(buffers->generator, problem, &fixture->facts));
     if (!sc_problem_has(problem, SC_KEY_OUT))
         fixture->facts.formats.y = fixture->facts.formats.x;
     SC_TRY(fixture->op->prepare(fixture));
     SC_TRY(reserve_output(fixture));
     if (fixture->op->draw)
         SC_TRY(fixture->op->draw(fixture, 0, false));
-    return lab->device->driver->synchronise(lab->device, lab->stream);
+    return buffers->device->driver->synchronise(buffers->device, buffers->stream);
 }
 
 void sc_fixture_free(sc_fixture *fixture) {

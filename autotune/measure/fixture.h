@@ -30,7 +30,7 @@ enum {
 };
 
 struct sc_fixture {
-    sc_lab *lab;
+    sc_buffers *buffers;
     const sc_fixture_op *op;
     void *state; /* the op's own */
     sc_problem problem;
@@ -46,8 +46,9 @@ struct sc_fixture {
 /* Fails with SHAPECUT_ERROR_INVALID if there is no reference for the problem's op. */
 shapecut_status sc_fixture_can_verify(const sc_problem *problem);
 
-/* A lab has one fixture at a time. Call sc_fixture_free whatever this returns. */
-shapecut_status sc_fixture_prepare(sc_lab *lab, const sc_problem *problem, bool timed, sc_fixture *fixture);
+/* A buffers has one fixture at a time. Call sc_fixture_free whatever this returns. */
+shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, bool timed,
+                                   sc_fixture *fixture);
 void sc_fixture_free(sc_fixture *fixture);
 
 /* For ops: how many copies of weights of this size the fixture needs. */

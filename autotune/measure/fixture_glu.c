@@ -30,7 +30,8 @@ static shapecut_status prepare(sc_fixture *fixture) {
     fixture->draws = outputs ? (SC_LEAST_OUTPUTS + outputs - 1) / outputs : 1;
     state->expected = sc_allocate(outputs, sizeof(double));
     const size_t bytes = fixture->rows * state->operands * state->n * fixture->facts.formats.x.block_bytes;
-    return sc_lab_input(fixture->lab, SC_AREA_W, bytes, sc_fixture_copies(fixture, bytes), &fixture->weights);
+    return sc_buffers_input(fixture->buffers, SC_AREA_W, bytes, sc_fixture_copies(fixture, bytes),
+                            &fixture->weights);
 }
 
 static void release(sc_fixture *fixture) {
@@ -64,7 +65,7 @@ static shapecut_status draw(sc_fixture *fixture, size_t number, bool) {
     for (size_t row = 0; row < state->period; row++)
         draw_row(fixture, &random, bytes + row * row_bytes, state->expected + row * fixture->columns);
     const shapecut_status status =
-        sc_lab_upload(fixture->lab, &fixture->weights, bytes, state->period * row_bytes);
+        sc_buffers_upload(fixture->buffers, &fixture->weights, bytes, state->period * row_bytes);
     free(bytes);
     return status;
 }
@@ -97,8 +98,8 @@ static arguments arguments_of(const sc_fixture *fixture, size_t copy) {
 static shapecut_status launch(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy) {
     const arguments args = arguments_of(fixture, copy);
     if (((const glu_state *)fixture->state)->backward)
-        return shapecut_glu_backward(plan, &args.backward, fixture->lab->stream);
-    return shapecut_glu(plan, &args.forward, fixture->lab->stream);
+        return shapecut_glu_backward(plan, &args.backward, fixture->buffers->stream);
+    return shapecut_glu(plan, &args.forward, fixture->buffers->stream);
 }
 
 static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *plan, const char **label) {

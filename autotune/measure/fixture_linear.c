@@ -69,7 +69,7 @@ static shapecut_status repack(const sc_fixture *fixture, const unsigned char *na
     const size_t width = sc_format_bytes(format, format->tile_length), tile_bytes = width * format->tile_rows;
     uint32_t *order = sc_allocate(tile_bytes, sizeof *order);
     size_t *offsets = sc_allocate(tile_bytes, sizeof *offsets);
-    const shapecut_status status = sc_generator_repack_order(fixture->lab->generator, format, order);
+    const shapecut_status status = sc_generator_repack_order(fixture->buffers->generator, format, order);
     for (size_t i = 0; i < tile_bytes; i++)
         offsets[i] = order[i] / width * row_bytes + order[i] % width;
     for (size_t row = 0; status == SHAPECUT_OK && row < state->w_rows; row += format->tile_rows)
@@ -85,14 +85,15 @@ static shapecut_status upload_weights(sc_fixture *fixture, bool repacked) {
     const linear_state *state = fixture->state;
     const size_t row_bytes = sc_format_bytes(&fixture->facts.formats.w, fixture->problem.k);
     const size_t bytes = state->n * row_bytes, period = state->w_rows * row_bytes;
-    SC_TRY(
-        sc_lab_input(fixture->lab, SC_AREA_W, bytes, sc_fixture_copies(fixture, bytes), &fixture->weights));
+    SC_TRY(sc_buffers_input(fixture->buffers, SC_AREA_W, bytes, sc_fixture_copies(fixture, bytes),
+                            &fixture->weights));
     unsigned char *rows = sc_allocate(period, repacked ? 2 : 1);
     for (size_t row = 0; row < state->w_rows; row++)
         compose_row(state, row, rows + row * row_bytes, NULL);
     shapecut_status status = repacked ? repack(fixture, rows, rows + period) : SHAPECUT_OK;
     if (status == SHAPECUT_OK)
-        status = sc_lab_upload(fixture->lab, &fixture->weights, repacked ? rows + period : rows, period);
+        status =
+            sc_buffers_upload(fixture->buffers, &fixture->weights, repacked ? rows + period : rows, period);
     free(rows);
     return status;
 }
@@ -100,14 +101,14 @@ static shapecut_status upload_weights(sc_fixture *fixture, bool repacked) {
 /* An input of `count` elements, in which `period` random ones from -size to size repeat. */
 static shapecut_status upload_random(sc_fixture *fixture, sc_area area, const sc_format *format, size_t count,
                                      size_t period, double size, sc_input *input, double *values) {
-    SC_TRY(sc_lab_input(fixture->lab, area, count * format->block_bytes, 1, input));
+    SC_TRY(sc_buffers_input(fixture->buffers, area, count * format->block_bytes, 1, input));
     unsigned char *bytes = sc_allocate(period, format->block_bytes);
     uint64_t random = area;
     for (size_t i = 0; i < period; i++)
         values[i] =
             sc_float_write(format, sc_random_between(&random, -size, size), bytes + i * format->block_bytes);
     const shapecut_status status =
-        sc_lab_upload(fixture->lab, input, bytes, at_most(period, count) * format->block_bytes);
+        sc_buffers_upload(fixture->buffers, input, bytes, at_most(period, count) * format->block_bytes);
     free(bytes);
     return status;
 }
@@ -151,13 +152,14 @@ static shapecut_status upload_scales(sc_fixture *fixture, sc_scaling scaling) {
     draw_factors(state->row_factors, state->n, rows_sharing, 3);
     if (blocks)
         draw_factors(state->column_factors, state->k, SC_SCALE_BLOCK, 4);
-    SC_TRY(sc_lab_input(fixture->lab, SC_AREA_SCALES, count * sizeof(float), 1, &state->scales));
+    SC_TRY(sc_buffers_input(fixture->buffers, SC_AREA_SCALES, count * sizeof(float), 1, &state->scales));
     float *scales = sc_allocate(count, sizeof *scales);
     for (size_t row = 0; row * across < count; row++)
         for (size_t column = 0; column < across; column++)
             scales[row * across + column] = (float)(state->row_factors[row * rows_sharing] *
                                                     state->column_factors[column * SC_SCALE_BLOCK]);
-    const shapecut_status status = sc_lab_upload(fixture->lab, &state->scales, scales, state->scales.bytes);
+    const shapecut_status status =
+        sc_buffers_upload(fixture->buffers, &state->scales, scales, state->scales.bytes);
     free(scales);
     return status;
 }
@@ -191,7 +193,7 @@ static shapecut_status prepare(sc_fixture *fixture) {
     const size_t wanted = (size_t)SC_LEAST_OUTPUTS * (state->act ? 8 : 1);
     fixture->draws = outputs ? (wanted + outputs - 1) / outputs : 1;
     state->draws = sc_allocate(2 * fixture->draws, sizeof *state->draws);
-    SC_TRY(sc_lab_sample(fixture->lab, &formats->w, &state->sample));
+    SC_TRY(sc_buffers_sample(fixture->buffers, &formats->w, &state->sample));
     SC_TRY(upload_weights(fixture, repacked));
     state->bias_values = sc_allocate(state->n, sizeof(double));
     state->row_factors = ones(state->n);
@@ -199,8 +201,8 @@ static shapecut_status prepare(sc_fixture *fixture) {
     if (formats->w.scaled)
         SC_TRY(upload_scales(fixture, (sc_scaling)values.slots[SC_SLOT_SCALING]));
     SC_TRY(upload_fused(fixture));
-    return sc_lab_input(fixture->lab, SC_AREA_X, fixture->rows * state->k * formats->x.block_bytes, 1,
-                        &fixture->x);
+    return sc_buffers_input(fixture->buffers, SC_AREA_X, fixture->rows * state->k * formats->x.block_bytes, 1,
+                            &fixture->x);
 }
 
 static void release(sc_fixture *fixture) {
@@ -277,8 +279,8 @@ static shapecut_status draw(sc_fixture *fixture, size_t number, bool outliers) {
     if (!wanted->x)
         make_activations(fixture, number, outliers, wanted);
     state->current = wanted;
-    return sc_lab_upload(fixture->lab, &fixture->x, wanted->x,
-                         state->x_rows * state->k * fixture->facts.formats.x.block_bytes);
+    return sc_buffers_upload(fixture->buffers, &fixture->x, wanted->x,
+                             state->x_rows * state->k * fixture->facts.formats.x.block_bytes);
 }
 
 static double product_at(const linear_state *state, const double *products, size_t i) {
@@ -317,7 +319,7 @@ static shapecut_linear_args arguments(const sc_fixture *fixture, size_t copy) {
 
 static shapecut_status launch(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy) {
     const shapecut_linear_args args = arguments(fixture, copy);
-    return shapecut_linear(plan, &args, fixture->lab->stream);
+    return shapecut_linear(plan, &args, fixture->buffers->stream);
 }
 
 static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *plan, const char **label) {

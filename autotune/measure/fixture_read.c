@@ -10,13 +10,13 @@ static shapecut_status prepare(sc_fixture *fixture) {
     static const sc_format sink = {.name = "f32", .block_elements = 1, .block_bytes = 4, .alignment = 4};
     fixture->facts.formats.y = sink;
     fixture->rows = fixture->columns = 1;
-    SC_TRY(sc_lab_input(fixture->lab, SC_AREA_W, (size_t)fixture->problem.n, 1, &fixture->weights));
+    SC_TRY(sc_buffers_input(fixture->buffers, SC_AREA_W, (size_t)fixture->problem.n, 1, &fixture->weights));
     uint32_t *pattern = sc_allocate(PATTERN_WORDS, sizeof *pattern);
     uint64_t random = 1;
     for (size_t i = 0; i < PATTERN_WORDS; i++)
         pattern[i] = sc_random_bits(&random);
     const shapecut_status status =
-        sc_lab_upload(fixture->lab, &fixture->weights, pattern, PATTERN_WORDS * sizeof *pattern);
+        sc_buffers_upload(fixture->buffers, &fixture->weights, pattern, PATTERN_WORDS * sizeof *pattern);
     free(pattern);
     return status;
 }
@@ -30,7 +30,7 @@ static sc_values bind(const sc_fixture *fixture, const shapecut_plan *plan) {
 
 static shapecut_status launch(const sc_fixture *fixture, const shapecut_plan *plan, size_t) {
     const sc_values values = bind(fixture, plan);
-    return sc_plan_launch(plan, &values, fixture->lab->stream);
+    return sc_plan_launch(plan, &values, fixture->buffers->stream);
 }
 
 static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *plan, const char **label) {

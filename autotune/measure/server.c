@@ -1,4 +1,4 @@
-/* The child's side of a meter. Every kernel runs through the runtime, just as it will in production. */
+/* The child's side of a client. Every kernel runs through the runtime, just as it will in production. */
 #include "autotune/measure/client.h"
 #include "autotune/measure/cublas.h"
 #include "autotune/measure/timing.h"
@@ -7,7 +7,7 @@
 #include <string.h>
 
 typedef struct {
-    sc_lab lab;
+    sc_buffers buffers;
     sc_fixture fixture;
     bool prepared, timed;
     sc_cublas *blas;
@@ -58,28 +58,28 @@ static shapecut_status describe(const sc_device *device, sc_message *reply) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status open_lab(measurer *state, const sc_message *request, sc_message *reply) {
+static shapecut_status open_buffers(measurer *state, const sc_message *request, sc_message *reply) {
     sc_strings folders = {0};
     for (size_t at = 0; at < request->payload.size; at += strlen(request->payload.data + at) + 1)
         sc_strings_add(&folders, request->payload.data + at);
-    state->lab.exact = flag_of(request, "exact");
-    const shapecut_status status = sc_lab_open(text_of(request, "device"), &folders, &state->lab);
+    state->buffers.exact = flag_of(request, "exact");
+    const shapecut_status status = sc_buffers_open(text_of(request, "device"), &folders, &state->buffers);
     sc_strings_free(&folders);
-    return status == SHAPECUT_OK ? describe(state->lab.device, reply) : status;
+    return status == SHAPECUT_OK ? describe(state->buffers.device, reply) : status;
 }
 
 static shapecut_status prepare(measurer *state, const sc_message *request) {
     sc_problem problem;
     SC_TRY(sc_problem_parse(text_of(request, "problem"), &problem));
     if (flag_of(request, "cublas") && !state->blas)
-        SC_TRY(sc_cublas_open(&state->lab, &state->blas));
+        SC_TRY(sc_cublas_open(&state->buffers, &state->blas));
     const bool timed = flag_of(request, "time");
     if (state->prepared && (state->timed || !timed) &&
         !(sc_problem_mismatch(&state->fixture.problem, &problem) & ~SC_KEY_BIT(SC_KEY_LAUNCH)))
         return SHAPECUT_OK;
     state->prepared = false;
     sc_fixture_free(&state->fixture);
-    SC_TRY(sc_fixture_prepare(&state->lab, &problem, timed, &state->fixture));
+    SC_TRY(sc_fixture_prepare(&state->buffers, &problem, timed, &state->fixture));
     state->prepared = true;
     state->timed = timed;
     return SHAPECUT_OK;
@@ -107,7 +107,7 @@ static shapecut_status run_plan(sc_fixture *fixture, const shapecut_plan *plan, 
 /* A context of its own, so that the candidate's kernels are unloaded when it is done. */
 static shapecut_status run_pack(measurer *state, const sc_message *request, sc_message *reply,
                                 sc_result *result) {
-    const shapecut_options options = {sizeof options, state->lab.device_option, .no_builtin_pack = 1};
+    const shapecut_options options = {sizeof options, state->buffers.device_option, .no_builtin_pack = 1};
     shapecut_context *context = NULL;
     shapecut_plan *plan = NULL;
     SC_TRY(shapecut_open(&options, &context));
@@ -124,8 +124,9 @@ static shapecut_status run_pack(measurer *state, const sc_message *request, sc_m
 }
 
 /* After an illegal address or the like, every later call in the process fails. */
-static bool is_ruined(const sc_lab *lab) {
-    return lab->device && lab->device->driver->synchronise(lab->device, lab->stream) != SHAPECUT_OK;
+static bool is_ruined(const sc_buffers *buffers) {
+    return buffers->device &&
+           buffers->device->driver->synchronise(buffers->device, buffers->stream) != SHAPECUT_OK;
 }
 
 static shapecut_status measure(measurer *state, const sc_message *request, sc_message *reply) {
@@ -138,7 +139,7 @@ static shapecut_status measure(measurer *state, const sc_message *request, sc_me
         sc_result_reject(&result, SC_REFUSED, shapecut_last_error());
     if (!sc_verdict_is_right(result.verdict))
         state->prepared = false; /* it may have written anywhere */
-    if (result.verdict == SC_REFUSED && is_ruined(&state->lab))
+    if (result.verdict == SC_REFUSED && is_ruined(&state->buffers))
         result.verdict = SC_CRASHED;
     set_text(reply, "verdict", sc_verdict_name(result.verdict));
     set_text(reply, "reason", result.reason);
@@ -152,9 +153,9 @@ static void answer(void *context, const sc_message *request, sc_message *reply) 
     measurer *state = context;
     const char *task = text_of(request, "do");
     shapecut_status status = SHAPECUT_OK;
-    if (task && strcmp(task, "open") == 0 && !state->lab.context)
-        status = open_lab(state, request, reply);
-    else if (task && strcmp(task, "prepare") == 0 && state->lab.generator)
+    if (task && strcmp(task, "open") == 0 && !state->buffers.context)
+        status = open_buffers(state, request, reply);
+    else if (task && strcmp(task, "prepare") == 0 && state->buffers.generator)
         status = prepare(state, request);
     else if (task && strcmp(task, "measure") == 0 && state->prepared)
         status = measure(state, request, reply);
@@ -163,7 +164,7 @@ static void answer(void *context, const sc_message *request, sc_message *reply) 
     set_number(reply, "status", status);
     if (status != SHAPECUT_OK)
         set_text(reply, "message", shapecut_last_error());
-    json_object_set_new(reply->fields, "ruined", json_boolean(is_ruined(&state->lab)));
+    json_object_set_new(reply->fields, "ruined", json_boolean(is_ruined(&state->buffers)));
 }
 
 int sc_measure_worker_main(void) {
@@ -171,6 +172,6 @@ int sc_measure_worker_main(void) {
     const int code = sc_worker_serve(answer, &state);
     sc_cublas_close(state.blas);
     sc_fixture_free(&state.fixture);
-    sc_lab_close(&state.lab);
+    sc_buffers_close(&state.buffers);
     return code;
 }

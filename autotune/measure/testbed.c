@@ -2,34 +2,34 @@
 
 #include <stdlib.h>
 
-shapecut_status sc_rig_open(sc_rig *rig) {
-    SC_TRY(sc_meter_open(&rig->meter));
-    const sc_device *device = &rig->meter.device;
-    SC_TRY(rig->meter.emulated ? sc_generator_target(rig->generator, device->arch, &rig->target)
-                               : sc_generator_target_of(rig->generator, device, &rig->target));
-    return sc_generator_formats(rig->generator, &rig->formats);
+shapecut_status sc_testbed_open(sc_testbed *testbed) {
+    SC_TRY(sc_client_open(&testbed->client));
+    const sc_device *device = &testbed->client.device;
+    SC_TRY(testbed->client.emulated ? sc_generator_target(testbed->generator, device->arch, &testbed->target)
+                                    : sc_generator_target_of(testbed->generator, device, &testbed->target));
+    return sc_generator_formats(testbed->generator, &testbed->formats);
 }
 
-void sc_rig_close(sc_rig *rig) {
-    sc_meter_close(&rig->meter);
-    free(rig->formats.items);
-    rig->formats = (sc_formats){0};
+void sc_testbed_close(sc_testbed *testbed) {
+    sc_client_close(&testbed->client);
+    free(testbed->formats.items);
+    testbed->formats = (sc_formats){0};
 }
 
-shapecut_status sc_candidate_begin(const sc_rig *rig, const sc_problem *problem, const char *variant,
+shapecut_status sc_candidate_begin(const sc_testbed *testbed, const sc_problem *problem, const char *variant,
                                    sc_candidate *candidate) {
     *candidate = (sc_candidate){.problem = problem, .variant = variant};
-    SC_TRY(sc_generator_emit(rig->generator, problem, &rig->target, variant, &candidate->source));
-    candidate->hash = sc_source_hash(&candidate->source, &rig->target);
-    candidate->job = sc_compiler_submit(rig->compiler, &candidate->source, &rig->target);
+    SC_TRY(sc_generator_emit(testbed->generator, problem, &testbed->target, variant, &candidate->source));
+    candidate->hash = sc_source_hash(&candidate->source, &testbed->target);
+    candidate->job = sc_compiler_submit(testbed->compiler, &candidate->source, &testbed->target);
     sc_buffer_free(&candidate->source.text);
     return SHAPECUT_OK;
 }
 
-static shapecut_status make_pack(const sc_rig *rig, sc_candidate *candidate) {
+static shapecut_status make_pack(const sc_testbed *testbed, sc_candidate *candidate) {
     const sc_rule rule = {
         .problem = *candidate->problem,
-        .arch = rig->target.arch,
+        .arch = testbed->target.arch,
         .variant = candidate->variant,
         .entry = candidate->source.entry,
         .origin = SC_SPECIALISED,
@@ -41,17 +41,17 @@ static shapecut_status make_pack(const sc_rig *rig, sc_candidate *candidate) {
     candidate->job = NULL;
     if (status == SHAPECUT_OK) {
         sc_pack_writer_add(&writer, &rule, &binary);
-        sc_pack_writer_finish(&writer, &rig->formats, &candidate->pack);
+        sc_pack_writer_finish(&writer, &testbed->formats, &candidate->pack);
     }
     sc_pack_writer_free(&writer);
     sc_buffer_free(&binary);
     return status;
 }
 
-shapecut_status sc_candidate_measure(const sc_rig *rig, sc_meter *meter, sc_candidate *candidate,
+shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *client, sc_candidate *candidate,
                                      sc_request request, sc_reading *reading) {
     *reading = (sc_reading){0};
-    const shapecut_status status = candidate->job ? make_pack(rig, candidate) : SHAPECUT_OK;
+    const shapecut_status status = candidate->job ? make_pack(testbed, candidate) : SHAPECUT_OK;
     if (status != SHAPECUT_OK) {
         candidate->unbuilt = status != SHAPECUT_ERROR_INVALID;
         sc_result_reject(&reading->result, SC_REFUSED, shapecut_last_error());
@@ -59,7 +59,7 @@ shapecut_status sc_candidate_measure(const sc_rig *rig, sc_meter *meter, sc_cand
     }
     request.problem = candidate->problem;
     request.pack = &candidate->pack;
-    return sc_meter_measure(meter, &request, reading);
+    return sc_client_measure(client, &request, reading);
 }
 
 void sc_candidate_free(sc_candidate *candidate) {
@@ -80,26 +80,26 @@ sc_hash sc_variant_hash(sc_generator *generator, const sc_problem *problem, cons
 }
 
 /* Notes the shape in `unserved` if it gets no kernel. */
-static shapecut_status add_shape(const sc_rig *rig, sc_build *build, const sc_shape *shape,
+static shapecut_status add_shape(const sc_testbed *testbed, sc_build *build, const sc_shape *shape,
                                  sc_shapes *unserved) {
     char *variant = NULL;
-    SC_TRY(sc_generator_default(rig->generator, &shape->problem, &rig->target, &variant));
+    SC_TRY(sc_generator_default(testbed->generator, &shape->problem, &testbed->target, &variant));
     if (!variant)
         *SC_PUSH(unserved) = *shape;
     free(variant);
-    return sc_build_add_problem(build, &shape->problem, &rig->target);
+    return sc_build_add_problem(build, &shape->problem, &testbed->target);
 }
 
-shapecut_status sc_rig_pack(const sc_rig *rig, const sc_tuning_source *tunings, const sc_shapes *shapes,
-                            sc_generals_wanted generals, sc_buffer *pack) {
-    sc_build *build = sc_build_begin(rig->generator, rig->compiler, tunings);
+shapecut_status sc_testbed_pack(const sc_testbed *testbed, const sc_tuning_source *tunings,
+                                const sc_shapes *shapes, sc_generals_wanted generals, sc_buffer *pack) {
+    sc_build *build = sc_build_begin(testbed->generator, testbed->compiler, tunings);
     sc_shapes unserved = {0}; /* borrows the shapes' strings */
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 0; status == SHAPECUT_OK && generals != SC_GENERALS_ONLY && i < shapes->count; i++)
-        status = add_shape(rig, build, &shapes->items[i], &unserved);
+        status = add_shape(testbed, build, &shapes->items[i], &unserved);
     const sc_shapes *general = generals == SC_GENERALS_IF_NEEDED ? &unserved : shapes;
     if (status == SHAPECUT_OK && general->count)
-        status = sc_build_add_generals(build, general, &rig->target);
+        status = sc_build_add_generals(build, general, &testbed->target);
     if (status == SHAPECUT_OK)
         status = sc_build_finish(build, NULL, pack);
     free(unserved.items);
@@ -107,9 +107,9 @@ shapecut_status sc_rig_pack(const sc_rig *rig, const sc_tuning_source *tunings, 
     return status;
 }
 
-shapecut_status sc_rig_bandwidth(sc_rig *rig, double *bandwidth) {
-    int64_t bytes = rig->meter.emulated ? 1 << 20 : 1 << 30;
-    while (!rig->meter.emulated && (uint64_t)bytes > rig->meter.device.memory_bytes / 4)
+shapecut_status sc_testbed_bandwidth(sc_testbed *testbed, double *bandwidth) {
+    int64_t bytes = testbed->client.emulated ? 1 << 20 : 1 << 30;
+    while (!testbed->client.emulated && (uint64_t)bytes > testbed->client.device.memory_bytes / 4)
         bytes /= 2;
     sc_shape shape = {0};
     SC_TRY(sc_problem_begin(&shape.problem, "read"));
@@ -117,11 +117,11 @@ shapecut_status sc_rig_bandwidth(sc_rig *rig, double *bandwidth) {
     SC_TRY(sc_problem_finish(&shape.problem));
     sc_buffer pack = {0};
     sc_reading reading = {0};
-    shapecut_status status =
-        sc_rig_pack(rig, NULL, &(sc_shapes){.items = &shape, .count = 1}, SC_GENERALS_IF_NEEDED, &pack);
+    shapecut_status status = sc_testbed_pack(testbed, NULL, &(sc_shapes){.items = &shape, .count = 1},
+                                             SC_GENERALS_IF_NEEDED, &pack);
     if (status == SHAPECUT_OK)
-        status = sc_meter_measure(&rig->meter, &(sc_request){&shape.problem, .pack = &pack, .time = true},
-                                  &reading);
+        status = sc_client_measure(&testbed->client,
+                                   &(sc_request){&shape.problem, .pack = &pack, .time = true}, &reading);
     if (status == SHAPECUT_OK && !(reading.result.microseconds > 0))
         status = sc_fail(SHAPECUT_ERROR_DRIVER, "%s", reading.result.reason);
     *bandwidth = status == SHAPECUT_OK ? (double)bytes / reading.result.microseconds : 0;
@@ -129,8 +129,9 @@ shapecut_status sc_rig_bandwidth(sc_rig *rig, double *bandwidth) {
     return status == SHAPECUT_OK ? status : sc_fail_at(status, "measuring the read bandwidth");
 }
 
-double sc_rig_floor(const sc_rig *rig, const sc_problem *problem, double bandwidth) {
+double sc_testbed_floor(const sc_testbed *testbed, const sc_problem *problem, double bandwidth) {
     sc_facts facts;
-    const bool known = bandwidth > 0 && sc_generator_facts(rig->generator, problem, &facts) == SHAPECUT_OK;
+    const bool known =
+        bandwidth > 0 && sc_generator_facts(testbed->generator, problem, &facts) == SHAPECUT_OK;
     return known ? facts.bytes / bandwidth : 0;
 }

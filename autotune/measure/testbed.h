@@ -5,19 +5,19 @@
 #include "autotune/measure/client.h"
 #include "gen/pack/build.h"
 
-/* Starts as {0}, then the generator, the compiler and the meter's options are set. */
+/* Starts as {0}, then the generator, the compiler and the client's options are set. */
 typedef struct {
     sc_generator *generator;
     sc_compiler *compiler;
-    sc_meter meter;
+    sc_client client;
     sc_target target;
     sc_formats formats;
     const char *compiler_identity; /* set by those who need a compiler */
-} sc_rig;
+} sc_testbed;
 
-/* Call sc_rig_close whatever this returns. */
-shapecut_status sc_rig_open(sc_rig *rig);
-void sc_rig_close(sc_rig *rig);
+/* Call sc_testbed_close whatever this returns. */
+shapecut_status sc_testbed_open(sc_testbed *testbed);
+void sc_testbed_close(sc_testbed *testbed);
 
 /* A variant on its way through the compiler. */
 typedef struct {
@@ -31,12 +31,12 @@ typedef struct {
 } sc_candidate;
 
 /* Keeps both pointers. Fails if the templates refuse the variant. Call sc_candidate_free in any case. */
-shapecut_status sc_candidate_begin(const sc_rig *rig, const sc_problem *problem, const char *variant,
+shapecut_status sc_candidate_begin(const sc_testbed *testbed, const sc_problem *problem, const char *variant,
                                    sc_candidate *candidate);
 
 /* On any thread: waits for the compiler if need be, then measures. The request's problem and pack are set
  * here. Code that does not compile gets a verdict, like any other fault of the candidate's. */
-shapecut_status sc_candidate_measure(const sc_rig *rig, sc_meter *meter, sc_candidate *candidate,
+shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *client, sc_candidate *candidate,
                                      sc_request request, sc_reading *reading);
 void sc_candidate_free(sc_candidate *candidate);
 
@@ -51,13 +51,13 @@ typedef enum {
 } sc_generals_wanted;
 
 /* Puts a pack of the problems' tuned or default kernels in an empty buffer. */
-shapecut_status sc_rig_pack(const sc_rig *rig, const sc_tuning_source *tunings, const sc_shapes *shapes,
-                            sc_generals_wanted generals, sc_buffer *pack);
+shapecut_status sc_testbed_pack(const sc_testbed *testbed, const sc_tuning_source *tunings,
+                                const sc_shapes *shapes, sc_generals_wanted generals, sc_buffer *pack);
 
 /* Measures how many bytes the device reads in a microsecond. */
-shapecut_status sc_rig_bandwidth(sc_rig *rig, double *bandwidth);
+shapecut_status sc_testbed_bandwidth(sc_testbed *testbed, double *bandwidth);
 
 /* The time in which a problem's bytes can move at that rate; 0 if either is unknown. */
-double sc_rig_floor(const sc_rig *rig, const sc_problem *problem, double bandwidth);
+double sc_testbed_floor(const sc_testbed *testbed, const sc_problem *problem, double bandwidth);
 
 #endif

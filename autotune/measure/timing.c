@@ -49,13 +49,13 @@ static shapecut_status time_by_clock(const sc_fixture *fixture, sc_launcher laun
 /* The capture has to end even if a launch fails, and the launch's message is the one to keep. */
 static shapecut_status capture(const sc_fixture *fixture, sc_launcher launcher, size_t launches,
                                void **graph) {
-    const sc_device *device = fixture->lab->device;
-    SC_TRY(device->driver->capture_begin(device, fixture->lab->stream));
+    const sc_device *device = fixture->buffers->device;
+    SC_TRY(device->driver->capture_begin(device, fixture->buffers->stream));
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 0; status == SHAPECUT_OK && i < launches; i++)
         status = launcher.launch(launcher.state, fixture, i % fixture->weights.copies);
     char *cause = sc_sprintf("%s", shapecut_last_error());
-    const shapecut_status ended = device->driver->capture_end(device, fixture->lab->stream, graph);
+    const shapecut_status ended = device->driver->capture_end(device, fixture->buffers->stream, graph);
     if (status != SHAPECUT_OK)
         sc_set_error("during graph capture: %s", cause);
     free(cause);
@@ -63,11 +63,11 @@ static shapecut_status capture(const sc_fixture *fixture, sc_launcher launcher, 
 }
 
 /* The first replay of each run is not counted: it starts on an idle GPU, and waits for the host. */
-static shapecut_status replay(const sc_lab *lab, void *graph, double launches, double leader,
+static shapecut_status replay(const sc_buffers *buffers, void *graph, double launches, double leader,
                               sc_result *result) {
-    const sc_driver *driver = lab->device->driver;
+    const sc_driver *driver = buffers->device->driver;
     double times[SC_MAX_TIMED_REPLAYS];
-    SC_TRY(driver->graph_time(lab->device, graph, lab->stream, 2, times));
+    SC_TRY(driver->graph_time(buffers->device, graph, buffers->stream, 2, times));
     const double first = times[1];
     if (leader > 0 &&
         first / launches > leader * (first < SHORT_REPLAY_US ? FAR_SLOWER : FAR_SLOWER_IF_LONG)) {
@@ -76,7 +76,7 @@ static shapecut_status replay(const sc_lab *lab, void *graph, double launches, d
         return SHAPECUT_OK;
     }
     const int count = first < SHORT_REPLAY_US ? 9 : first < LONG_REPLAY_US ? 5 : 3;
-    SC_TRY(driver->graph_time(lab->device, graph, lab->stream, count, times));
+    SC_TRY(driver->graph_time(buffers->device, graph, buffers->stream, count, times));
     times[0] = first;
     sc_summarise_times(times, (size_t)count, result);
     result->microseconds /= launches;
@@ -84,7 +84,7 @@ static shapecut_status replay(const sc_lab *lab, void *graph, double launches, d
 }
 
 shapecut_status sc_time(const sc_fixture *fixture, sc_launcher launcher, double leader, sc_result *result) {
-    const sc_device *device = fixture->lab->device;
+    const sc_device *device = fixture->buffers->device;
     if (!fixture->y_bytes) /* nothing is launched */
         return SHAPECUT_OK;
     if (device->driver->emulated)
@@ -94,7 +94,7 @@ shapecut_status sc_time(const sc_fixture *fixture, sc_launcher launcher, double 
     void *graph = NULL;
     shapecut_status status = capture(fixture, launcher, launches, &graph);
     if (status == SHAPECUT_OK)
-        status = replay(fixture->lab, graph, (double)launches, leader, result);
+        status = replay(fixture->buffers, graph, (double)launches, leader, result);
     device->driver->graph_destroy(device, graph);
     return status;
 }

@@ -22,18 +22,18 @@ typedef struct {
 } tally;
 
 static shapecut_status download(const sc_fixture *fixture, unsigned char *to) {
-    const sc_lab *lab = fixture->lab;
+    const sc_buffers *buffers = fixture->buffers;
     const size_t bytes = fixture->y_bytes + 2 * fixture->guard_bytes;
-    SC_TRY(lab->device->driver->synchronise(lab->device, lab->stream));
+    SC_TRY(buffers->device->driver->synchronise(buffers->device, buffers->stream));
     if (!bytes)
         return SHAPECUT_OK;
-    return lab->device->driver->copy(lab->device, to, fixture->y - fixture->guard_bytes, bytes, SC_DOWNLOAD,
-                                     lab->stream);
+    return buffers->device->driver->copy(buffers->device, to, fixture->y - fixture->guard_bytes, bytes,
+                                         SC_DOWNLOAD, buffers->stream);
 }
 
 static shapecut_status run(const sc_fixture *fixture, sc_launcher launcher, unsigned char *to) {
-    const sc_device *device = fixture->lab->device;
-    void *stream = fixture->lab->stream;
+    const sc_device *device = fixture->buffers->device;
+    void *stream = fixture->buffers->stream;
     const size_t guard = fixture->guard_bytes;
     if (guard)
         SC_TRY(device->driver->fill(device, fixture->y - guard, GUARD, fixture->y_bytes + 2 * guard, stream));

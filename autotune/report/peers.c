@@ -9,7 +9,7 @@
 
 static const char *const titles[] = {"format", "n", "k", "batch", NULL};
 static const sc_key keys[] = {SC_KEY_WEIGHTS, SC_KEY_N, SC_KEY_K, SC_KEY_BATCH};
-static const sc_sheet_kind kind = {"a table of times", titles, .most_bytes = 16 << 20, .most_rows = 10000};
+static const sc_table_kind kind = {"a table of times", titles, .most_bytes = 16 << 20, .most_rows = 10000};
 
 typedef struct {
     sc_peer *peer;
@@ -26,16 +26,16 @@ double sc_peer_find(const sc_peer *peer, const sc_problem *problem) {
     return 0;
 }
 
-static shapecut_status take_row(void *state, const sc_sheet *cells) {
+static shapecut_status take_row(void *state, const sc_table_reader *cells) {
     const reader *from = state;
     sc_peer_time row;
     SC_TRY(sc_problem_begin(&row.problem, "linear"));
     for (size_t i = 0; i < SC_COUNT(keys); i++)
-        SC_TRY(sc_problem_set(&row.problem, keys[i], sc_sheet_cell(cells, titles[i])));
-    const char *text = sc_sheet_cell(cells, from->column);
+        SC_TRY(sc_problem_set(&row.problem, keys[i], sc_table_reader_cell(cells, titles[i])));
+    const char *text = sc_table_reader_cell(cells, from->column);
     if (!*text || strcmp(text, "-") == 0)
         return SHAPECUT_OK;
-    SC_TRY(sc_sheet_number(cells, from->column, &row.microseconds));
+    SC_TRY(sc_table_reader_number(cells, from->column, &row.microseconds));
     if (row.microseconds <= 0)
         return sc_invalid("the time '%.40s' is neither above 0 nor '-' for none", text);
     const double earlier = sc_peer_find(from->peer, &row.problem);
@@ -53,30 +53,30 @@ static size_t stem_length(const char *name) {
                : length;
 }
 
-static shapecut_status read_table(sc_sheet *sheet, const char *column, sc_peer *peer) {
-    for (size_t i = 0; !column && i < sheet->titles.count; i++) {
-        const char *name = sheet->titles.items[i];
+static shapecut_status read_table(sc_table_reader *table, const char *column, sc_peer *peer) {
+    for (size_t i = 0; !column && i < table->titles.count; i++) {
+        const char *name = table->titles.items[i];
         if (name[stem_length(name)] && strcasecmp(name, "floor" SUFFIX) != 0)
             column = name;
     }
     if (!column)
         return sc_invalid("%s:%zu: no column's name ends in " SUFFIX "; name the times with --peer-column",
-                          sheet->path, sheet->line);
-    if (!sc_sheet_has(sheet, column))
-        return sc_invalid("%s:%zu: the header has no column '%s'", sheet->path, sheet->line, column);
+                          table->path, table->line);
+    if (!sc_table_reader_has(table, column))
+        return sc_invalid("%s:%zu: the header has no column '%s'", table->path, table->line, column);
     peer->name = sc_sprintf("%.*s", (int)stem_length(column), column);
     reader from = {peer, sc_sprintf("%s", column)};
-    const shapecut_status status = sc_sheet_rows(sheet, take_row, &from);
+    const shapecut_status status = sc_table_reader_rows(table, take_row, &from);
     free(from.column);
     return status;
 }
 
 shapecut_status sc_peer_read(const char *path, const char *column, sc_peer *peer) {
-    sc_sheet sheet = {0};
-    shapecut_status status = sc_sheet_open(path, &kind, &sheet);
+    sc_table_reader table = {0};
+    shapecut_status status = sc_table_reader_open(path, &kind, &table);
     if (status == SHAPECUT_OK)
-        status = read_table(&sheet, column, peer);
-    sc_sheet_close(&sheet);
+        status = read_table(&table, column, peer);
+    sc_table_reader_close(&table);
     return status;
 }
 

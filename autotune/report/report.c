@@ -38,41 +38,41 @@ static bool has_speed_ups(const sc_report *report, sc_yardstick yardstick) {
     return (yardstick == SC_CUBLAS || yardstick == SC_PEER) && is_known(report, yardstick);
 }
 
-static void add_header(const sc_report *report, sc_grid *grid) {
-    sc_grid_cell(grid, "problem (times in us)");
+static void add_header(const sc_report *report, sc_table_printer *printer) {
+    sc_table_printer_cell(printer, "problem (times in us)");
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
         if (yardstick_name(report, yardstick))
-            sc_grid_cell(grid, "%s", yardstick_name(report, yardstick));
+            sc_table_printer_cell(printer, "%s", yardstick_name(report, yardstick));
     for (int mode = 0; mode < MODE_COUNT; mode++)
-        sc_grid_cell(grid, "%s", modes[mode]);
+        sc_table_printer_cell(printer, "%s", modes[mode]);
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
         for (int mode = 0; has_speed_ups(report, yardstick) && mode < MODE_COUNT; mode++)
-            sc_grid_cell(grid, "%s/%s", yardstick_name(report, yardstick), modes[mode]);
-    sc_grid_end_row(grid);
+            sc_table_printer_cell(printer, "%s/%s", yardstick_name(report, yardstick), modes[mode]);
+    sc_table_printer_end_row(printer);
 }
 
-static void add_problem(const sc_report *report, const sc_bench_row *row, sc_grid *grid) {
+static void add_problem(const sc_report *report, const sc_bench_row *row, sc_table_printer *printer) {
     const sc_bench_row *const pair[MODE_COUNT] = {in_mode(report, row, 0), in_mode(report, row, 1)};
     if (pair[0] && pair[0] != row)
         return;
     sc_problem problem = row->shape->problem;
     SC_SET_TEXT(problem.launch, modes[0]);
-    sc_grid_cell(grid, "%s", sc_problem_spell(&problem).text);
+    sc_table_printer_cell(printer, "%s", sc_problem_spell(&problem).text);
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
         if (yardstick_name(report, yardstick))
-            sc_grid_number(grid, row->others[yardstick]);
+            sc_table_printer_number(printer, row->others[yardstick]);
     double times[MODE_COUNT];
     for (int mode = 0; mode < MODE_COUNT; mode++) {
         times[mode] = pair[mode] ? pair[mode]->ours.result.microseconds : 0;
         if (pair[mode] && !sc_verdict_is_right(pair[mode]->ours.result.verdict))
-            sc_grid_cell(grid, "%s", sc_verdict_name(pair[mode]->ours.result.verdict));
+            sc_table_printer_cell(printer, "%s", sc_verdict_name(pair[mode]->ours.result.verdict));
         else
-            sc_grid_number(grid, times[mode]);
+            sc_table_printer_number(printer, times[mode]);
     }
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
         for (int mode = 0; has_speed_ups(report, yardstick) && mode < MODE_COUNT; mode++)
-            sc_grid_ratio(grid, row->others[yardstick], times[mode]);
-    sc_grid_end_row(grid);
+            sc_table_printer_ratio(printer, row->others[yardstick], times[mode]);
+    sc_table_printer_end_row(printer);
 }
 
 static bool same_types(const sc_problem *a, const sc_problem *b) {
@@ -87,7 +87,7 @@ typedef struct {
 } group;
 
 static void add_mean(const sc_report *report, sc_yardstick yardstick, group members, int mode,
-                     sc_grid *grid) {
+                     sc_table_printer *printer) {
     double logs = 0, count = 0, worst = INFINITY;
     const sc_problem *worst_problem = NULL;
     for (const sc_bench_row *row = report->rows; row < report->rows + report->count; row++) {
@@ -105,24 +105,26 @@ static void add_mean(const sc_report *report, sc_yardstick yardstick, group memb
             worst_problem = problem;
         }
     }
-    sc_grid_number(grid, worst_problem ? exp(logs / count) : 0);
+    sc_table_printer_number(printer, worst_problem ? exp(logs / count) : 0);
     if (worst_problem)
-        sc_grid_cell(grid, "%.2f (%" PRId64 "x%" PRId64 ")", worst, worst_problem->n, worst_problem->k);
+        sc_table_printer_cell(printer, "%.2f (%" PRId64 "x%" PRId64 ")", worst, worst_problem->n,
+                              worst_problem->k);
     else
-        sc_grid_cell(grid, "-");
+        sc_table_printer_cell(printer, "-");
 }
 
-static void add_group(const sc_report *report, sc_yardstick yardstick, group members, sc_grid *grid) {
-    sc_grid_cell(grid, "%s", members.like->dtype);
-    sc_grid_cell(grid, "%s", members.like->weights);
-    sc_grid_cell(grid, "%s", members.like->layout);
+static void add_group(const sc_report *report, sc_yardstick yardstick, group members,
+                      sc_table_printer *printer) {
+    sc_table_printer_cell(printer, "%s", members.like->dtype);
+    sc_table_printer_cell(printer, "%s", members.like->weights);
+    sc_table_printer_cell(printer, "%s", members.like->layout);
     if (members.batch == SMALL_BATCHES)
-        sc_grid_cell(grid, "1-%d", SMALL_BATCH);
+        sc_table_printer_cell(printer, "1-%d", SMALL_BATCH);
     else
-        sc_grid_cell(grid, "%" PRId64, members.batch);
+        sc_table_printer_cell(printer, "%" PRId64, members.batch);
     for (int mode = 0; mode < MODE_COUNT; mode++)
-        add_mean(report, yardstick, members, mode, grid);
-    sc_grid_end_row(grid);
+        add_mean(report, yardstick, members, mode, printer);
+    sc_table_printer_end_row(printer);
 }
 
 /* The least batch above `after` among problems of these types, or 0. */
@@ -137,40 +139,40 @@ static int64_t next_batch(const sc_report *report, const sc_problem *like, int64
 }
 
 static void add_types(const sc_report *report, sc_yardstick yardstick, const sc_problem *like,
-                      sc_grid *grid) {
+                      sc_table_printer *printer) {
     int small = 0;
     for (int64_t batch = next_batch(report, like, 0); batch; batch = next_batch(report, like, batch)) {
-        add_group(report, yardstick, (group){like, batch}, grid);
+        add_group(report, yardstick, (group){like, batch}, printer);
         small += batch <= SMALL_BATCH;
     }
     if (small > 1)
-        add_group(report, yardstick, (group){like, SMALL_BATCHES}, grid);
+        add_group(report, yardstick, (group){like, SMALL_BATCHES}, printer);
 }
 
 static void print_means(const sc_report *report, sc_yardstick yardstick) {
     static const char *const header[] = {"dtype", "weights", "layout",  "batch",
                                          "plain", "worst",   "chained", "worst"};
     printf("\n%s time over ours: geometric mean and worst case\n", yardstick_name(report, yardstick));
-    sc_grid grid = {0};
+    sc_table_printer printer = {0};
     for (size_t i = 0; i < SC_COUNT(header); i++)
-        sc_grid_cell(&grid, "%s", header[i]);
-    sc_grid_end_row(&grid);
+        sc_table_printer_cell(&printer, "%s", header[i]);
+    sc_table_printer_end_row(&printer);
     for (size_t i = 0; i < report->count; i++) {
         size_t first = 0;
         while (!same_types(&report->rows[first].shape->problem, &report->rows[i].shape->problem))
             first++;
         if (first == i)
-            add_types(report, yardstick, &report->rows[i].shape->problem, &grid);
+            add_types(report, yardstick, &report->rows[i].shape->problem, &printer);
     }
-    sc_grid_print(&grid);
+    sc_table_printer_print(&printer);
 }
 
 void sc_report_print(const sc_report *report) {
-    sc_grid grid = {0};
-    add_header(report, &grid);
+    sc_table_printer printer = {0};
+    add_header(report, &printer);
     for (size_t i = 0; i < report->count; i++)
-        add_problem(report, &report->rows[i], &grid);
-    sc_grid_print(&grid);
+        add_problem(report, &report->rows[i], &printer);
+    sc_table_printer_print(&printer);
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
         if (is_known(report, yardstick))
             print_means(report, yardstick);

@@ -6,28 +6,28 @@
 
 enum { NEIGHBOURS = 5 };
 
-shapecut_status sc_hints_load(const sc_layers *layers, const char *arch, const char *device,
-                              sc_hints *hints) {
-    sc_records winners = {0};
-    const shapecut_status status = sc_layers_winners(layers, (sc_filter){.arch = arch}, &winners);
+shapecut_status sc_seeds_load(const sc_overlay *overlay, const char *arch, const char *device,
+                              sc_seeds *seeds) {
+    sc_rows winners = {0};
+    const shapecut_status status = sc_overlay_winners(overlay, (sc_filter){.arch = arch}, &winners);
     for (size_t i = 0; i < winners.count; i++) {
         sc_hint hint = {.foreign = strcmp(winners.items[i].device, device) != 0};
         SC_SET_TEXT(hint.variant, winners.items[i].variant);
         if (sc_problem_parse(winners.items[i].problem, &hint.problem) == SHAPECUT_OK)
-            *SC_PUSH(hints) = hint;
+            *SC_PUSH(seeds) = hint;
     }
     free(winners.items);
     return status;
 }
 
-void sc_hints_set(sc_hints *hints, const sc_problem *problem, const char *variant) {
+void sc_seeds_set(sc_seeds *seeds, const sc_problem *problem, const char *variant) {
     size_t at = 0;
-    while (at < hints->count &&
-           (hints->items[at].foreign || sc_problem_mismatch(&hints->items[at].problem, problem)))
+    while (at < seeds->count &&
+           (seeds->items[at].foreign || sc_problem_mismatch(&seeds->items[at].problem, problem)))
         at++;
-    if (at == hints->count)
-        SC_PUSH(hints)->problem = *problem;
-    SC_SET_TEXT(hints->items[at].variant, variant);
+    if (at == seeds->count)
+        SC_PUSH(seeds)->problem = *problem;
+    SC_SET_TEXT(seeds->items[at].variant, variant);
 }
 
 /* A dimension weighs this much for each doubling, and any other key for differing at all. */
@@ -64,20 +64,20 @@ static double unlikeness(const sc_hint *hint, const sc_problem *problem) {
     return sum;
 }
 
-void sc_hints_for(const sc_hints *hints, const sc_problem *problem, const sc_space *space,
+void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_space *space,
                   sc_indices *points) {
-    double *gaps = sc_allocate(hints->count, sizeof *gaps);
-    for (size_t i = 0; i < hints->count; i++)
-        gaps[i] = unlikeness(&hints->items[i], problem);
-    for (int taken = 0; taken < NEIGHBOURS && hints->count; taken++) {
+    double *gaps = sc_allocate(seeds->count, sizeof *gaps);
+    for (size_t i = 0; i < seeds->count; i++)
+        gaps[i] = unlikeness(&seeds->items[i], problem);
+    for (int taken = 0; taken < NEIGHBOURS && seeds->count; taken++) {
         size_t nearest = 0;
-        for (size_t i = 1; i < hints->count; i++)
+        for (size_t i = 1; i < seeds->count; i++)
             if (gaps[i] < gaps[nearest])
                 nearest = i;
         if (isinf(gaps[nearest]))
             break;
         gaps[nearest] = INFINITY;
-        const size_t point = sc_space_nearest(space, hints->items[nearest].variant);
+        const size_t point = sc_space_nearest(space, seeds->items[nearest].variant);
         if (point != SC_NOWHERE)
             *SC_PUSH(points) = point;
     }

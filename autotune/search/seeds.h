@@ -12,15 +12,16 @@ typedef struct {
 } sc_hint;
 
 /* Starts as {0}; the caller frees `items`. */
-typedef SC_LIST(sc_hint) sc_hints;
+typedef SC_LIST(sc_hint) sc_seeds;
 
-shapecut_status sc_hints_load(const sc_layers *layers, const char *arch, const char *device, sc_hints *hints);
+shapecut_status sc_seeds_load(const sc_overlay *overlay, const char *arch, const char *device,
+                              sc_seeds *seeds);
 
 /* Notes the present winner of a problem on this device. */
-void sc_hints_set(sc_hints *hints, const sc_problem *problem, const char *variant);
+void sc_seeds_set(sc_seeds *seeds, const sc_problem *problem, const char *variant);
 
 /* Fills an empty list with the points that won on the problems most like this one. */
-void sc_hints_for(const sc_hints *hints, const sc_problem *problem, const sc_space *space,
+void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_space *space,
                   sc_indices *points);
 
 #endif

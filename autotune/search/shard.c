@@ -17,21 +17,21 @@ static shapecut_status read_variable(const char *name, int64_t *value) {
 }
 
 static shapecut_status ask_slurm(sc_shard *shard) {
-    int64_t task = 0, first = 0, last = 0, step = 1;
+    int64_t task = 0, first = 0, last = 0, batch = 1;
     SC_TRY(read_variable("SLURM_ARRAY_TASK_ID", &task));
     SC_TRY(read_variable("SLURM_ARRAY_TASK_COUNT", &shard->count));
     last = shard->count - 1;
     if (getenv("SLURM_ARRAY_TASK_MIN"))
         SC_TRY(read_variable("SLURM_ARRAY_TASK_MIN", &first));
     if (getenv("SLURM_ARRAY_TASK_STEP"))
-        SC_TRY(read_variable("SLURM_ARRAY_TASK_STEP", &step));
-    last = first + last * step;
+        SC_TRY(read_variable("SLURM_ARRAY_TASK_STEP", &batch));
+    last = first + last * batch;
     int64_t stated_last = last;
     if (getenv("SLURM_ARRAY_TASK_MAX"))
         SC_TRY(read_variable("SLURM_ARRAY_TASK_MAX", &stated_last));
-    if (!step || stated_last != last || task < first || task > last || (task - first) % step)
+    if (!batch || stated_last != last || task < first || task > last || (task - first) % batch)
         return sc_invalid("the tasks of this Slurm job array are not evenly spaced; give --shard I/N");
-    shard->index = (task - first) / step;
+    shard->index = (task - first) / batch;
     return SHAPECUT_OK;
 }
 
@@ -52,7 +52,7 @@ static int by_spelling(const void *first, const void *second) {
     return strcmp(sc_problem_spell(&a->problem).text, sc_problem_spell(&b->problem).text);
 }
 
-/* Runs of the sorted list keep the problems of one shape together, where they share compilations and hints.
+/* Runs of the sorted list keep the problems of one shape together, where they share compilations and seeds.
  */
 void sc_shard_keep(sc_shard shard, sc_shapes *shapes) {
     if (shard.count == 1)

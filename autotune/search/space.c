@@ -5,34 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool parse(const char *text, sc_variant *variant) {
-    const size_t length = strcspn(text, " =");
-    if (!length || length >= sizeof variant->family)
-        return false;
-    memcpy(variant->family, text, length);
-    for (text += length; *text;) {
-        const size_t name = strcspn(text + 1, " =");
-        if (*text != ' ' || !name || text[name + 1] != '=' || variant->count == SC_MAX_PARAMETERS)
-            return false;
-        const char *digits = text + name + 2;
-        char *end = NULL;
-        variant->values[variant->count++] = strtoll(digits, &end, 10);
-        if (end == digits)
-            return false;
-        text = end;
-    }
-    return true;
-}
-
-shapecut_status sc_variant_parse(const char *text, sc_variant *variant) {
-    *variant = (sc_variant){0};
-    if (parse(text, variant))
-        return SHAPECUT_OK;
-    return sc_invalid(
-        "'%.200s' is not a variant: a family and up to %d parameters, as in 'mma depth=4 warps=8'", text,
-        SC_MAX_PARAMETERS);
-}
-
 static bool are_kin(const sc_variant *a, const sc_variant *b) {
     return a->count == b->count && strcmp(a->family, b->family) == 0;
 }
@@ -95,7 +67,7 @@ size_t sc_space_nearest(const sc_space *space, const char *text) {
     sc_variant wanted = {0};
     size_t nearest = SC_NOWHERE;
     double least = INFINITY;
-    if (!parse(text, &wanted))
+    if (sc_variant_parse(text, &wanted) != SHAPECUT_OK)
         return nearest;
     for (size_t i = 0; i < space->count; i++) {
         const sc_variant *variant = &space->points[i].variant;

@@ -2,19 +2,12 @@
 #ifndef SC_SPACE_H
 #define SC_SPACE_H
 
+#include "autotune/db/variant.h"
 #include "gen/lua/generator.h"
 
-enum { SC_MAX_PARAMETERS = 24, SC_FAR = 1000 };
+enum { SC_FAR = 1000 };
 
 #define SC_NOWHERE SIZE_MAX
-
-typedef struct {
-    char family[64];
-    int count;
-    int64_t values[SC_MAX_PARAMETERS];
-} sc_variant;
-
-shapecut_status sc_variant_parse(const char *text, sc_variant *variant);
 
 typedef struct {
     const char *text;

@@ -1,4 +1,4 @@
-/* The first step samples the space. Each later one tries the leader's neighbours, then the points that look
+/* The first batch samples the space. Each later one tries the leader's neighbours, then the points that look
  * best round the runners-up and round the best of each family that is within reach. */
 #include "autotune/search/strategy.h"
 
@@ -18,19 +18,19 @@ enum {
 
 static const double WITHIN_REACH = 1.15, WITHIN_REACH_UNSAMPLED = 1.4, CLOSE_FINISH = 1.05, GAIN = 0.99;
 
-shapecut_status sc_search_begin(const sc_variants *variants, sc_search *search) {
-    *search = (sc_search){
+shapecut_status sc_strategy_begin(const sc_variants *variants, sc_strategy *strategy) {
+    *strategy = (sc_strategy){
         .entries = sc_allocate(variants->all.count, sizeof(sc_entry)),
         .defaults = variants->defaults,
         .incumbent = SC_NOWHERE,
     };
-    return sc_space_make(&variants->all, &search->space);
+    return sc_space_make(&variants->all, &strategy->space);
 }
 
-void sc_search_free(sc_search *search) {
-    free(search->space.points);
-    free(search->entries);
-    *search = (sc_search){0};
+void sc_strategy_free(sc_strategy *strategy) {
+    free(strategy->space.points);
+    free(strategy->entries);
+    *strategy = (sc_strategy){0};
 }
 
 static bool holds(const sc_indices *list, size_t point) {
@@ -40,54 +40,54 @@ static bool holds(const sc_indices *list, size_t point) {
     return false;
 }
 
-static bool is_open(const sc_search *search, const sc_indices *step, size_t point) {
-    const sc_entry *entry = &search->entries[point];
-    return !entry->tried && (!entry->excluded || point == search->incumbent) && !holds(step, point);
+static bool is_open(const sc_strategy *strategy, const sc_indices *batch, size_t point) {
+    const sc_entry *entry = &strategy->entries[point];
+    return !entry->tried && (!entry->excluded || point == strategy->incumbent) && !holds(batch, point);
 }
 
-static void offer(const sc_search *search, size_t point, sc_indices *step) {
-    if (point != SC_NOWHERE && is_open(search, step, point))
-        *SC_PUSH(step) = point;
+static void offer(const sc_strategy *strategy, size_t point, sc_indices *batch) {
+    if (point != SC_NOWHERE && is_open(strategy, batch, point))
+        *SC_PUSH(batch) = point;
 }
 
 /* The fastest point that is not in `except`, of one family or with SC_NOWHERE of any. */
-static size_t fastest(const sc_search *search, size_t family, const sc_indices *except) {
+static size_t fastest(const sc_strategy *strategy, size_t family, const sc_indices *except) {
     size_t best = SC_NOWHERE;
-    for (size_t i = 0; i < search->space.count; i++) {
-        const double time = search->entries[i].microseconds;
-        if (time > 0 && (family == SC_NOWHERE || search->space.points[i].family == family) &&
-            (best == SC_NOWHERE || time < search->entries[best].microseconds) && !holds(except, i))
+    for (size_t i = 0; i < strategy->space.count; i++) {
+        const double time = strategy->entries[i].microseconds;
+        if (time > 0 && (family == SC_NOWHERE || strategy->space.points[i].family == family) &&
+            (best == SC_NOWHERE || time < strategy->entries[best].microseconds) && !holds(except, i))
             best = i;
     }
     return best;
 }
 
-size_t sc_search_leader(const sc_search *search) {
-    return fastest(search, SC_NOWHERE, &(sc_indices){0});
+size_t sc_strategy_leader(const sc_strategy *strategy) {
+    return fastest(strategy, SC_NOWHERE, &(sc_indices){0});
 }
 
-static size_t tried_in(const sc_search *search, size_t family) {
+static size_t tried_in(const sc_strategy *strategy, size_t family) {
     size_t count = 0;
-    for (size_t i = 0; i < search->space.count; i++)
-        count +=
-            search->entries[i].tried && (family == SC_NOWHERE || search->space.points[i].family == family);
+    for (size_t i = 0; i < strategy->space.count; i++)
+        count += strategy->entries[i].tried &&
+                 (family == SC_NOWHERE || strategy->space.points[i].family == family);
     return count;
 }
 
-size_t sc_search_tried(const sc_search *search) {
-    return tried_in(search, SC_NOWHERE);
+size_t sc_strategy_tried(const sc_strategy *strategy) {
+    return tried_in(strategy, SC_NOWHERE);
 }
 
 /* Samples are drawn in the order of a hash of their spelling. So problems with like spaces draw the same
  * ones, and share the compilation where their code is the same. */
-static size_t next_sample(const sc_search *search, size_t family, const sc_indices *samples) {
+static size_t next_sample(const sc_strategy *strategy, size_t family, const sc_indices *samples) {
     size_t next = SC_NOWHERE;
     uint64_t least = UINT64_MAX;
-    for (size_t i = family; i < search->space.count; i++) {
-        const sc_point *point = &search->space.points[i];
+    for (size_t i = family; i < strategy->space.count; i++) {
+        const sc_point *point = &strategy->space.points[i];
         bool apart = point->family == family;
         for (size_t j = 0; apart && j < samples->count; j++)
-            apart = sc_space_distance(&search->space, i, samples->items[j]) > 1;
+            apart = sc_space_distance(&strategy->space, i, samples->items[j]) > 1;
         const uint64_t order = apart ? XXH64(point->text, strlen(point->text), 0) : UINT64_MAX;
         if (order < least) {
             least = order;
@@ -97,44 +97,45 @@ static size_t next_sample(const sc_search *search, size_t family, const sc_indic
     return next;
 }
 
-static void offer_samples(const sc_search *search, sc_indices *step) {
+static void offer_samples(const sc_strategy *strategy, sc_indices *batch) {
     sc_indices samples = {0};
     for (int round = 0; round < SAMPLES_PER_FAMILY; round++)
-        for (size_t family = 0; family < search->space.count; family++) {
-            if (search->space.points[family].family != family)
+        for (size_t family = 0; family < strategy->space.count; family++) {
+            if (strategy->space.points[family].family != family)
                 continue;
-            const size_t sample = next_sample(search, family, &samples);
+            const size_t sample = next_sample(strategy, family, &samples);
             if (sample != SC_NOWHERE)
                 *SC_PUSH(&samples) = sample;
-            offer(search, sample, step);
+            offer(strategy, sample, batch);
         }
     free(samples.items);
 }
 
 /* How far behind `anchor` a point is likely to be, from the times round it: 0 for level, up to 1 for
  * hopeless. */
-static double expected_lag(const sc_search *search, size_t point, size_t anchor) {
+static double expected_lag(const sc_strategy *strategy, size_t point, size_t anchor) {
     double sum = 0, weights = 0;
-    for (size_t i = 0; i < search->space.count; i++) {
-        const int distance = search->entries[i].tried ? sc_space_distance(&search->space, point, i) : SC_FAR;
+    for (size_t i = 0; i < strategy->space.count; i++) {
+        const int distance =
+            strategy->entries[i].tried ? sc_space_distance(&strategy->space, point, i) : SC_FAR;
         if (distance == SC_FAR)
             continue;
-        const double time = search->entries[i].microseconds, weight = pow(distance + 0.5, -4);
-        sum += weight * (time > 0 ? fmin(1, 4 * log(time / search->entries[anchor].microseconds)) : 1);
+        const double time = strategy->entries[i].microseconds, weight = pow(distance + 0.5, -4);
+        sum += weight * (time > 0 ? fmin(1, 4 * log(time / strategy->entries[anchor].microseconds)) : 1);
         weights += weight;
     }
     return weights > 0 ? sum / weights : 0;
 }
 
 /* The most promising open point within `reach` of the anchor. */
-static size_t best_near(const sc_search *search, size_t anchor, int reach, const sc_indices *step) {
+static size_t best_near(const sc_strategy *strategy, size_t anchor, int reach, const sc_indices *batch) {
     size_t best = SC_NOWHERE;
     double least = INFINITY;
-    for (size_t i = 0; i < search->space.count; i++) {
-        const int distance = sc_space_distance(&search->space, anchor, i);
-        if (distance > reach || distance - 3 > least || !is_open(search, step, i))
+    for (size_t i = 0; i < strategy->space.count; i++) {
+        const int distance = sc_space_distance(&strategy->space, anchor, i);
+        if (distance > reach || distance - 3 > least || !is_open(strategy, batch, i))
             continue;
-        const double score = distance + 3 * fmax(-1, expected_lag(search, i, anchor));
+        const double score = distance + 3 * fmax(-1, expected_lag(strategy, i, anchor));
         if (score < least) {
             least = score;
             best = i;
@@ -144,17 +145,19 @@ static size_t best_near(const sc_search *search, size_t anchor, int reach, const
 }
 
 /* The best of each family that may yet win. Notes their times, and says whether one has improved. */
-static bool list_contenders(sc_search *search, size_t leader, sc_indices *anchors) {
+static bool list_contenders(sc_strategy *strategy, size_t leader, sc_indices *anchors) {
     bool gained = false;
-    for (size_t family = 0; family < search->space.count; family++) {
+    for (size_t family = 0; family < strategy->space.count; family++) {
         const size_t best =
-            search->space.points[family].family == family ? fastest(search, family, anchors) : SC_NOWHERE;
+            strategy->space.points[family].family == family ? fastest(strategy, family, anchors) : SC_NOWHERE;
         if (best == SC_NOWHERE)
             continue;
-        const double time = search->entries[best].microseconds, before = search->entries[family].family_best;
-        const double reach = tried_in(search, family) < WELL_SAMPLED ? WITHIN_REACH_UNSAMPLED : WITHIN_REACH;
-        search->entries[family].family_best = time;
-        if (time > reach * search->entries[leader].microseconds)
+        const double time = strategy->entries[best].microseconds,
+                     before = strategy->entries[family].family_best;
+        const double reach =
+            tried_in(strategy, family) < WELL_SAMPLED ? WITHIN_REACH_UNSAMPLED : WITHIN_REACH;
+        strategy->entries[family].family_best = time;
+        if (time > reach * strategy->entries[leader].microseconds)
             continue;
         gained = gained || time < GAIN * before;
         *SC_PUSH(anchors) = best;
@@ -163,60 +166,60 @@ static bool list_contenders(sc_search *search, size_t leader, sc_indices *anchor
 }
 
 /* The anchors take turns, and each gets at least two. */
-static void offer_round(const sc_search *search, const sc_indices *anchors, sc_indices *step) {
-    for (size_t round = 0; round < 2 || (round < STEP_SIZE && step->count < STEP_SIZE); round++)
+static void offer_round(const sc_strategy *strategy, const sc_indices *anchors, sc_indices *batch) {
+    for (size_t round = 0; round < 2 || (round < STEP_SIZE && batch->count < STEP_SIZE); round++)
         for (size_t i = 0; i < anchors->count; i++)
-            offer(search, best_near(search, anchors->items[i], SC_FAR - 1, step), step);
+            offer(strategy, best_near(strategy, anchors->items[i], SC_FAR - 1, batch), batch);
 }
 
-static void offer_nearby(sc_search *search, size_t leader, sc_indices *step) {
+static void offer_nearby(sc_strategy *strategy, size_t leader, sc_indices *batch) {
     sc_indices anchors = {0};
-    const bool gained = list_contenders(search, leader, &anchors);
-    const bool exhausted = best_near(search, leader, 1, &(sc_indices){0}) == SC_NOWHERE;
-    if (gained || !search->explored) {
-        for (size_t next = 0; (next = best_near(search, leader, 1, step)) != SC_NOWHERE;)
-            *SC_PUSH(step) = next;
+    const bool gained = list_contenders(strategy, leader, &anchors);
+    const bool exhausted = best_near(strategy, leader, 1, &(sc_indices){0}) == SC_NOWHERE;
+    if (gained || !strategy->explored) {
+        for (size_t next = 0; (next = best_near(strategy, leader, 1, batch)) != SC_NOWHERE;)
+            *SC_PUSH(batch) = next;
         for (int i = 1; i < BEST_FEW; i++) {
-            const size_t next = fastest(search, SC_NOWHERE, &anchors);
+            const size_t next = fastest(strategy, SC_NOWHERE, &anchors);
             if (next != SC_NOWHERE)
                 *SC_PUSH(&anchors) = next;
         }
-        offer_round(search, &anchors, step);
-        search->explored = exhausted;
+        offer_round(strategy, &anchors, batch);
+        strategy->explored = exhausted;
     }
     free(anchors.items);
 }
 
-void sc_search_propose(sc_search *search, const sc_indices *hints, size_t most, sc_indices *step) {
-    offer(search, search->incumbent, step);
-    for (size_t i = 0; i < search->defaults; i++)
-        offer(search, i, step);
-    for (size_t i = 0; i < hints->count; i++)
-        offer(search, hints->items[i], step);
-    if (!search->steps++)
-        offer_samples(search, step);
-    const size_t leader = sc_search_leader(search);
-    if (search->exhaustive || (leader == SC_NOWHERE && !step->count))
-        for (size_t i = 0; i < search->space.count && step->count < EXHAUSTIVE_STEP_SIZE; i++)
-            offer(search, i, step);
-    else if (leader != SC_NOWHERE && (search->steps > 1 || !step->count))
-        offer_nearby(search, leader, step);
-    if (step->count > most) {
-        step->count = most;
-        search->explored = false;
+void sc_strategy_propose(sc_strategy *strategy, const sc_indices *seeds, size_t most, sc_indices *batch) {
+    offer(strategy, strategy->incumbent, batch);
+    for (size_t i = 0; i < strategy->defaults; i++)
+        offer(strategy, i, batch);
+    for (size_t i = 0; i < seeds->count; i++)
+        offer(strategy, seeds->items[i], batch);
+    if (!strategy->batches++)
+        offer_samples(strategy, batch);
+    const size_t leader = sc_strategy_leader(strategy);
+    if (strategy->exhaustive || (leader == SC_NOWHERE && !batch->count))
+        for (size_t i = 0; i < strategy->space.count && batch->count < EXHAUSTIVE_STEP_SIZE; i++)
+            offer(strategy, i, batch);
+    else if (leader != SC_NOWHERE && (strategy->batches > 1 || !batch->count))
+        offer_nearby(strategy, leader, batch);
+    if (batch->count > most) {
+        batch->count = most;
+        strategy->explored = false;
     }
 }
 
-void sc_search_finalists(const sc_search *search, sc_indices *finalists) {
-    const sc_entry *entries = search->entries;
+void sc_strategy_finalists(const sc_strategy *strategy, sc_indices *finalists) {
+    const sc_entry *entries = strategy->entries;
     for (int i = 0; i < FINALISTS; i++) {
-        const size_t next = fastest(search, SC_NOWHERE, finalists);
+        const size_t next = fastest(strategy, SC_NOWHERE, finalists);
         if (next == SC_NOWHERE ||
             (i && entries[next].microseconds > CLOSE_FINISH * entries[finalists->items[0]].microseconds))
             break;
         *SC_PUSH(finalists) = next;
     }
-    const size_t seeded[] = {search->incumbent, 0};
+    const size_t seeded[] = {strategy->incumbent, 0};
     for (size_t i = 0; i < SC_COUNT(seeded); i++)
         if (seeded[i] != SC_NOWHERE && entries[seeded[i]].microseconds > 0 && !holds(finalists, seeded[i]))
             *SC_PUSH(finalists) = seeded[i];

@@ -10,7 +10,7 @@ typedef struct {
     bool excluded; /* never proposed, unless it is the incumbent */
     bool tried;
     double microseconds; /* 0 unless it was tried and is right */
-    double family_best;  /* in a family's first entry: its best time when the last step was proposed */
+    double family_best;  /* in a family's first entry: its best time when the last batch was proposed */
 } sc_entry;
 
 typedef struct {
@@ -19,25 +19,25 @@ typedef struct {
     size_t defaults;   /* the first points are the families' defaults */
     size_t incumbent;  /* or SC_NOWHERE */
     bool exhaustive;
-    size_t steps;
-    bool explored; /* the last step went beyond the leader's neighbours, having none left to try */
-} sc_search;
+    size_t batches;
+    bool explored; /* the last batch went beyond the leader's neighbours, having none left to try */
+} sc_strategy;
 
-/* Points into `variants`. Call sc_search_free whatever this returns. */
-shapecut_status sc_search_begin(const sc_variants *variants, sc_search *search);
-void sc_search_free(sc_search *search);
+/* Points into `variants`. Call sc_strategy_free whatever this returns. */
+shapecut_status sc_strategy_begin(const sc_variants *variants, sc_strategy *strategy);
+void sc_strategy_free(sc_strategy *strategy);
 
 /* Fills an empty list with up to `most` untried points, the most promising first, or with none if the search
- * is over. `hints` are points that won elsewhere. The caller enters the results before it asks again. */
-void sc_search_propose(sc_search *search, const sc_indices *hints, size_t most, sc_indices *step);
+ * is over. `seeds` are points that won elsewhere. The caller enters the results before it asks again. */
+void sc_strategy_propose(sc_strategy *strategy, const sc_indices *seeds, size_t most, sc_indices *batch);
 
-size_t sc_search_tried(const sc_search *search);
+size_t sc_strategy_tried(const sc_strategy *strategy);
 
 /* The fastest point, or SC_NOWHERE if none is right. */
-size_t sc_search_leader(const sc_search *search);
+size_t sc_strategy_leader(const sc_strategy *strategy);
 
 /* Fills an empty list with the few fastest points, the incumbent, and the default that the gain is set
  * against. */
-void sc_search_finalists(const sc_search *search, sc_indices *finalists);
+void sc_strategy_finalists(const sc_strategy *strategy, sc_indices *finalists);
 
 #endif

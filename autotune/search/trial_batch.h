@@ -19,12 +19,12 @@ typedef struct {
     double leader;            /* the time to beat, or 0 */
     double seconds, deadline; /* as in sc_request */
     char *failure;            /* why the problem cannot be measured at all, or NULL */
-} sc_step;
+} sc_trial_batch;
 
 /* Judges the trials until the deadline, or until `stop` is set. Adds 1 to `finished` for each, judged or not.
  */
-void sc_step_run(const sc_rig *rig, sc_meter *meter, sc_step *step, const atomic_bool *stop,
-                 atomic_size_t *finished);
-void sc_step_free(sc_step *step);
+void sc_trial_batch_run(const sc_testbed *testbed, sc_client *client, sc_trial_batch *batch,
+                        const atomic_bool *stop, atomic_size_t *finished);
+void sc_trial_batch_free(sc_trial_batch *batch);
 
 #endif

@@ -1,4 +1,4 @@
-/* Runs many contests at once, so that all cores compile while each device measures. */
+/* Runs many searches at once, so that all cores compile while each device measures. */
 #ifndef SC_TUNER_H
 #define SC_TUNER_H
 
@@ -10,18 +10,18 @@ typedef struct {
 } sc_progress;
 
 typedef struct {
-    sc_rules rules;
-    sc_meter *const *meters; /* open, on devices of one model */
-    size_t meter_count;
+    sc_search_options options;
+    sc_client *const *clients; /* open, on devices of one model */
+    size_t client_count;
     size_t cores;
     double start, budget; /* on sc_now's clock, and in seconds; a budget of 0 is none */
-    double time_limit;    /* of one candidate; 0 for the meter's own */
+    double time_limit;    /* of one candidate; 0 for the client's own */
     const atomic_bool *interrupted;
     void (*report)(const sc_progress *progress); /* called several times a second */
 } sc_tuner;
 
-/* Returns when every contest has ended, the budget is spent or the user interrupts; all that was measured is
- * then in the database. The contests' standings tell how each fared. */
-shapecut_status sc_tune(sc_tuner *tuner, sc_contest *contests, size_t count);
+/* Returns when every search has ended, the budget is spent or the user interrupts; all that was measured is
+ * then in the database. The searches' standings tell how each fared. */
+shapecut_status sc_tune(sc_tuner *tuner, sc_problem_search *searches, size_t count);
 
 #endif

@@ -41,7 +41,8 @@ static shapecut_status need_compiler(const sc_build *build, const sc_target *tar
 shapecut_status sc_build_add_problem(sc_build *build, const sc_problem *problem, const sc_target *target) {
     SC_TRY(need_compiler(build, target));
     sc_choices choices = {0};
-    const shapecut_status status = sc_choose(build->generator, build->tunings, problem, target, &choices);
+    const shapecut_status status =
+        sc_pack_variants(build->generator, build->tunings, problem, target, &choices);
     for (size_t i = 0; status == SHAPECUT_OK && i < choices.count; i++)
         submit(build, problem, target, &choices.items[i]);
     sc_choices_free(&choices);

@@ -35,8 +35,8 @@ typedef SC_LIST(sc_choice) sc_choices;
 
 /* One choice for each device that has a usable tuning, its own or that of a near twin of the problem. Failing
  * that, the default. None if only general kernels serve the problem. `tunings` may be NULL. */
-shapecut_status sc_choose(sc_generator *generator, const sc_tuning_source *tunings, const sc_problem *problem,
-                          const sc_target *target, sc_choices *choices);
+shapecut_status sc_pack_variants(sc_generator *generator, const sc_tuning_source *tunings,
+                                 const sc_problem *problem, const sc_target *target, sc_choices *choices);
 void sc_choices_free(sc_choices *choices);
 
 /* Collects kernels, which compile in the background meanwhile. */
@@ -46,7 +46,7 @@ typedef struct sc_build sc_build;
  * which is enough to explain them. */
 sc_build *sc_build_begin(sc_generator *generator, sc_compiler *compiler, const sc_tuning_source *tunings);
 
-/* The kernels of sc_choose. */
+/* The kernels of sc_pack_variants. */
 shapecut_status sc_build_add_problem(sc_build *build, const sc_problem *problem, const sc_target *target);
 
 /* One variant, as a specialised kernel. One that cannot serve the problem is SHAPECUT_ERROR_INVALID. */

@@ -120,8 +120,8 @@ static shapecut_status choose_default(sc_generator *generator, const sc_problem 
     return status;
 }
 
-shapecut_status sc_choose(sc_generator *generator, const sc_tuning_source *tunings, const sc_problem *problem,
-                          const sc_target *target, sc_choices *choices) {
+shapecut_status sc_pack_variants(sc_generator *generator, const sc_tuning_source *tunings,
+                                 const sc_problem *problem, const sc_target *target, sc_choices *choices) {
     *choices = (sc_choices){0};
     for (unsigned changes = 0; tunings && changes < TWIN_COUNT; changes++)
         SC_TRY(choose_tuned(generator, tunings, changes, problem, target, choices));

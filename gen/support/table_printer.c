@@ -6,52 +6,52 @@
 #include <stdlib.h>
 #include <string.h>
 
-void sc_grid_cell(sc_grid *grid, const char *format, ...) {
+void sc_table_printer_cell(sc_table_printer *printer, const char *format, ...) {
     char text[1024];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    sc_strings_add(&grid->cells, text);
+    sc_strings_add(&printer->cells, text);
 }
 
-void sc_grid_number(sc_grid *grid, double value) {
+void sc_table_printer_number(sc_table_printer *printer, double value) {
     if (value > 0)
-        sc_grid_cell(grid, "%.2f", value);
+        sc_table_printer_cell(printer, "%.2f", value);
     else
-        sc_grid_cell(grid, "-");
+        sc_table_printer_cell(printer, "-");
 }
 
-void sc_grid_ratio(sc_grid *grid, double over, double under) {
-    sc_grid_number(grid, under > 0 ? over / under : 0);
+void sc_table_printer_ratio(sc_table_printer *printer, double over, double under) {
+    sc_table_printer_number(printer, under > 0 ? over / under : 0);
 }
 
-void sc_grid_end_row(sc_grid *grid) {
-    if (!grid->columns)
-        grid->columns = grid->cells.count;
+void sc_table_printer_end_row(sc_table_printer *printer) {
+    if (!printer->columns)
+        printer->columns = printer->cells.count;
 }
 
-void sc_grid_print(sc_grid *grid) {
+void sc_table_printer_print(sc_table_printer *printer) {
     struct {
         int width;
         bool words;
-    } *columns = sc_allocate(grid->columns, sizeof *columns);
-    for (size_t i = 0; i < grid->cells.count; i++) {
-        const char *cell = grid->cells.items[i];
-        const size_t column = i % grid->columns;
+    } *columns = sc_allocate(printer->columns, sizeof *columns);
+    for (size_t i = 0; i < printer->cells.count; i++) {
+        const char *cell = printer->cells.items[i];
+        const size_t column = i % printer->columns;
         if ((int)strlen(cell) > columns[column].width)
             columns[column].width = (int)strlen(cell);
-        if (i >= grid->columns && cell[strspn(cell, "0123456789.e+-%")])
+        if (i >= printer->columns && cell[strspn(cell, "0123456789.e+-%")])
             columns[column].words = true;
     }
-    for (size_t i = 0; i < grid->cells.count; i++) {
-        const size_t column = i % grid->columns;
-        const bool last = column + 1 == grid->columns;
+    for (size_t i = 0; i < printer->cells.count; i++) {
+        const size_t column = i % printer->columns;
+        const bool last = column + 1 == printer->columns;
         const int padded = last ? 0 : -columns[column].width;
-        printf("%*s%s", columns[column].words ? padded : columns[column].width, grid->cells.items[i],
+        printf("%*s%s", columns[column].words ? padded : columns[column].width, printer->cells.items[i],
                last ? "\n" : "  ");
     }
     free(columns);
-    sc_strings_free(&grid->cells);
-    grid->columns = 0;
+    sc_strings_free(&printer->cells);
+    printer->columns = 0;
 }

@@ -8,16 +8,16 @@
 typedef struct {
     sc_strings cells;
     size_t columns;
-} sc_grid;
+} sc_table_printer;
 
-void sc_grid_cell(sc_grid *grid, const char *format, ...) SC_PRINTF(2, 3);
+void sc_table_printer_cell(sc_table_printer *printer, const char *format, ...) SC_PRINTF(2, 3);
 
 /* A number with two decimals, or "-" unless it is above 0. */
-void sc_grid_number(sc_grid *grid, double value);
-void sc_grid_ratio(sc_grid *grid, double over, double under);
-void sc_grid_end_row(sc_grid *grid);
+void sc_table_printer_number(sc_table_printer *printer, double value);
+void sc_table_printer_ratio(sc_table_printer *printer, double over, double under);
+void sc_table_printer_end_row(sc_table_printer *printer);
 
-/* Prints the grid to standard output, columns of numbers flush right, and frees it. */
-void sc_grid_print(sc_grid *grid);
+/* Prints the printer to standard output, columns of numbers flush right, and frees it. */
+void sc_table_printer_print(sc_table_printer *printer);
 
 #endif

@@ -9,31 +9,32 @@ typedef struct {
     const char *what;            /* for messages: "a table of times" */
     const char *const *required; /* titles, ending with NULL. The header is the row that has the first. */
     size_t most_bytes, most_rows;
-} sc_sheet_kind;
+} sc_table_kind;
 
 /* Starts as {0}. */
 typedef struct {
-    const sc_sheet_kind *kind;
+    const sc_table_kind *kind;
     const char *path;
     sc_buffer text;
     sc_csv csv;
     size_t line; /* of the row at hand */
     sc_strings titles, cells;
-} sc_sheet;
+} sc_table_reader;
 
-/* Reads up to and including the header. Call sc_sheet_close whatever this returns. */
-shapecut_status sc_sheet_open(const char *path, const sc_sheet_kind *kind, sc_sheet *sheet);
-void sc_sheet_close(sc_sheet *sheet);
+/* Reads up to and including the header. Call sc_table_reader_close whatever this returns. */
+shapecut_status sc_table_reader_open(const char *path, const sc_table_kind *kind, sc_table_reader *table);
+void sc_table_reader_close(sc_table_reader *table);
 
 /* Calls `take` for each row, and puts "file:line" before its failure. */
-shapecut_status sc_sheet_rows(sc_sheet *sheet, shapecut_status (*take)(void *state, const sc_sheet *row),
-                              void *state);
+shapecut_status sc_table_reader_rows(sc_table_reader *table,
+                                     shapecut_status (*take)(void *state, const sc_table_reader *row),
+                                     void *state);
 
 /* Titles match as sc_csv_same_title says. A cell is empty if the row or the header lacks it. */
-bool sc_sheet_has(const sc_sheet *sheet, const char *title);
-const char *sc_sheet_cell(const sc_sheet *sheet, const char *title);
+bool sc_table_reader_has(const sc_table_reader *table, const char *title);
+const char *sc_table_reader_cell(const sc_table_reader *table, const char *title);
 
 /* A finite number, with a point or, where that is certain, a comma as its decimal mark. */
-shapecut_status sc_sheet_number(const sc_sheet *sheet, const char *title, double *number);
+shapecut_status sc_table_reader_number(const sc_table_reader *table, const char *title, double *number);
 
 #endif

@@ -26,106 +26,108 @@ static shapecut_status find_formats(const shapecut_context *context, const sc_pr
 }
 
 /* Needs the lock. The newest pack's come first. */
-static shapecut_status gather(const shapecut_context *context, const char *forced, sc_ranking *ranking) {
+static shapecut_status gather(const shapecut_context *context, const char *forced,
+                              sc_candidates *candidates) {
     const unsigned free_keys = SC_KEY_BIT(SC_KEY_BATCH) | SC_KEY_BIT(SC_KEY_LAUNCH);
-    SC_TRY(find_formats(context, &ranking->problem, &ranking->formats));
-    SC_TRY(sc_overrides_gather(&ranking->problem, forced, &context->overrides, &ranking->demands.overrides));
+    SC_TRY(find_formats(context, &candidates->problem, &candidates->formats));
+    SC_TRY(sc_overrides_gather(&candidates->problem, forced, &context->overrides,
+                               &candidates->demands.overrides));
     size_t rule_count = 1;
     for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older)
         rule_count += shelf->pack.rule_count;
-    ranking->entrants = calloc(rule_count, sizeof *ranking->entrants);
-    if (!ranking->entrants)
+    candidates->items = calloc(rule_count, sizeof *candidates->items);
+    if (!candidates->items)
         return sc_no_memory();
     for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older)
         for (uint32_t i = 0; !shelf->retired && i < shelf->pack.rule_count; i++)
-            if (!(sc_problem_mismatch(&shelf->pack.rules[i].problem, &ranking->problem) & ~free_keys))
-                ranking->entrants[ranking->count++].kernel = &shelf->kernels[i];
+            if (!(sc_problem_mismatch(&shelf->pack.rules[i].problem, &candidates->problem) & ~free_keys))
+                candidates->items[candidates->count++].kernel = &shelf->kernels[i];
     return SHAPECUT_OK;
 }
 
-static void consult(shapecut_oracle oracle, void *state, sc_ranking *ranking) {
-    const sc_spelling problem = sc_spell_at_any_batch(&ranking->problem);
-    for (size_t i = 0; i < ranking->count; i++) {
-        const sc_rule *rule = ranking->entrants[i].kernel->rule;
+static void consult(shapecut_oracle oracle, void *state, sc_candidates *candidates) {
+    const sc_spelling problem = sc_spell_at_any_batch(&candidates->problem);
+    for (size_t i = 0; i < candidates->count; i++) {
+        const sc_rule *rule = candidates->items[i].kernel->rule;
         const shapecut_candidate candidate = {
             .size = sizeof candidate,
             .variant = rule->variant,
-            .tier = sc_tier_name(sc_rule_tier(rule, ranking->device)),
+            .tier = sc_tier_name(sc_rule_tier(rule, candidates->device)),
             .tags = rule->tags,
             .device = rule->device,
             .batch = rule->origin == SC_GENERAL ? 0 : rule->problem.batch,
             .microseconds = (double)rule->nanoseconds / 1e3,
         };
-        if (!sc_ranking_objects(ranking, rule, NULL, NULL))
-            ranking->entrants[i].score = oracle(state, problem.text, &candidate);
+        if (!sc_candidates_objects(candidates, rule, NULL, NULL))
+            candidates->items[i].score = oracle(state, problem.text, &candidate);
     }
 }
 
-static bool precedes(const sc_ranking *ranking, const sc_entrant *a, const sc_entrant *b) {
+static bool precedes(const sc_candidates *candidates, const sc_scored_kernel *a, const sc_scored_kernel *b) {
     sc_criterion decisive = SC_BY_PACK;
     if (a->score != b->score)
         return a->score > b->score;
-    return sc_rule_compare(a->kernel->rule, b->kernel->rule, ranking->device, &ranking->problem, &decisive) <
-           0;
+    return sc_rule_compare(a->kernel->rule, b->kernel->rule, candidates->device, &candidates->problem,
+                           &decisive) < 0;
 }
 
 /* Insertion keeps equals in their order. */
-static void sort(sc_ranking *ranking) {
-    for (size_t i = 1; i < ranking->count; i++) {
-        const sc_entrant moved = ranking->entrants[i];
+static void sort(sc_candidates *candidates) {
+    for (size_t i = 1; i < candidates->count; i++) {
+        const sc_scored_kernel moved = candidates->items[i];
         size_t at = i;
-        for (; at && precedes(ranking, &moved, &ranking->entrants[at - 1]); at--)
-            ranking->entrants[at] = ranking->entrants[at - 1];
-        ranking->entrants[at] = moved;
+        for (; at && precedes(candidates, &moved, &candidates->items[at - 1]); at--)
+            candidates->items[at] = candidates->items[at - 1];
+        candidates->items[at] = moved;
     }
 }
 
-shapecut_status sc_ranking_make(shapecut_context *context, const sc_problem *problem,
-                                const shapecut_selection *selection, sc_ranking *ranking) {
-    *ranking = (sc_ranking){.device = &context->device, .problem = *problem};
+shapecut_status sc_candidates_make(shapecut_context *context, const sc_problem *problem,
+                                   const shapecut_selection *selection, sc_candidates *candidates) {
+    *candidates = (sc_candidates){.device = &context->device, .problem = *problem};
     shapecut_selection wishes = {0};
     if (selection)
         SC_TRY(SC_READ_SIZED(shapecut_selection, kernel, selection, &wishes));
     SC_TRY(sc_objective_check(wishes.objective));
-    sc_demands *demands = &ranking->demands;
+    sc_demands *demands = &candidates->demands;
     demands->objective = wishes.objective     ? (shapecut_objective)wishes.objective
                          : context->objective ? context->objective
                                               : SHAPECUT_FASTEST;
     demands->require_tuned = wishes.require_tuned;
-    ranking->one_kernel = demands->objective == SHAPECUT_BATCH_INVARIANT &&
-                          sc_problem_has(problem, SC_KEY_K) && sc_problem_has(problem, SC_KEY_BATCH);
+    candidates->one_kernel = demands->objective == SHAPECUT_BATCH_INVARIANT &&
+                             sc_problem_has(problem, SC_KEY_K) && sc_problem_has(problem, SC_KEY_BATCH);
     pthread_mutex_lock(&context->lock);
-    const shapecut_status status = gather(context, wishes.kernel, ranking);
+    const shapecut_status status = gather(context, wishes.kernel, candidates);
     const shapecut_oracle oracle = context->oracle;
     void *state = context->oracle_state;
     pthread_mutex_unlock(&context->lock);
     SC_TRY(status);
-    if (ranking->one_kernel && demands->overrides.count && demands->overrides.items[0].pattern.batch)
+    if (candidates->one_kernel && demands->overrides.count && demands->overrides.items[0].pattern.batch)
         return sc_invalid("%s forces a kernel for one batch, but a batch-invariant plan has one for all",
                           demands->overrides.items[0].source);
     if (oracle)
-        consult(oracle, state, ranking);
-    sort(ranking);
+        consult(oracle, state, candidates);
+    sort(candidates);
     return SHAPECUT_OK;
 }
 
-void sc_ranking_free(sc_ranking *ranking) {
-    sc_overrides_free(&ranking->demands.overrides);
-    free(ranking->entrants);
+void sc_candidates_free(sc_candidates *candidates) {
+    sc_overrides_free(&candidates->demands.overrides);
+    free(candidates->items);
 }
 
 static uint64_t row_bytes(const sc_format *format, int64_t length) {
     return format->block_elements ? sc_format_bytes(format, length) : 0;
 }
 
-sc_values sc_ranking_values(const sc_ranking *ranking, uint64_t batch) {
-    const sc_problem *problem = &ranking->problem;
+sc_values sc_candidates_values(const sc_candidates *candidates, uint64_t batch) {
+    const sc_problem *problem = &candidates->problem;
     const int64_t inputs = sc_problem_has(problem, SC_KEY_K) ? problem->k : problem->n;
     sc_values values = sc_problem_values(problem);
     values.slots[SC_SLOT_BATCH] = batch;
-    values.slots[SC_SLOT_X_STRIDE] = row_bytes(&ranking->formats.x, inputs);
-    values.slots[SC_SLOT_W_STRIDE] = row_bytes(&ranking->formats.w, inputs);
-    values.slots[SC_SLOT_Y_STRIDE] = row_bytes(&ranking->formats.y, problem->n);
+    values.slots[SC_SLOT_X_STRIDE] = row_bytes(&candidates->formats.x, inputs);
+    values.slots[SC_SLOT_W_STRIDE] = row_bytes(&candidates->formats.w, inputs);
+    values.slots[SC_SLOT_Y_STRIDE] = row_bytes(&candidates->formats.y, problem->n);
     values.slots[SC_SLOT_ELEMENTS] = batch * (uint64_t)problem->n;
     return values;
 }
@@ -162,21 +164,21 @@ static bool depends_on_batch(const sc_rule *rule) {
     return depends;
 }
 
-static bool demands_object(const sc_ranking *ranking, const sc_rule *rule, sc_reason *why) {
-    const sc_demands *demands = &ranking->demands;
+static bool demands_object(const sc_candidates *candidates, const sc_rule *rule, sc_reason *why) {
+    const sc_demands *demands = &candidates->demands;
     const char *tag = sc_objective_name(demands->objective);
     if (demands->objective != SHAPECUT_FASTEST && !sc_rule_has_tag(rule, tag))
         return object(why, "it is not tagged %s", tag);
-    if (ranking->one_kernel && depends_on_batch(rule))
+    if (candidates->one_kernel && depends_on_batch(rule))
         return object(why, "it does not take every batch");
-    if (demands->require_tuned && sc_rule_tier(rule, ranking->device) != SC_TIER_TUNED)
+    if (demands->require_tuned && sc_rule_tier(rule, candidates->device) != SC_TIER_TUNED)
         return object(why, "it was not tuned on this device");
     return false;
 }
 
-bool sc_ranking_objects(const sc_ranking *ranking, const sc_rule *rule, const sc_override *forced,
-                        sc_reason *why) {
-    const sc_device *device = ranking->device;
+bool sc_candidates_objects(const sc_candidates *candidates, const sc_rule *rule, const sc_override *forced,
+                           sc_reason *why) {
+    const sc_device *device = candidates->device;
     if (!sc_rule_runs_on(rule, device))
         return object(why, "code for %s does not run on %s", rule->arch, device->arch);
     if (rule->launch.shared_bytes > device->shared_bytes_per_block)
@@ -187,7 +189,7 @@ bool sc_ranking_objects(const sc_ranking *ranking, const sc_rule *rule, const sc
     /* A launch of one row has dense strides whatever the caller's are, so a plan's only kernel must take
      * those. */
     const uint64_t batch = forced ? (uint64_t)forced->pattern.batch : 0;
-    const sc_values values = sc_ranking_values(ranking, batch ? batch : 1);
-    const sc_slot known = ranking->one_kernel ? SC_SLOT_COUNT : batch ? SC_SLOT_BATCH + 1 : SC_SLOT_BATCH;
-    return demands_object(ranking, rule, why) || sc_guards_object(rule, &values, known, why);
+    const sc_values values = sc_candidates_values(candidates, batch ? batch : 1);
+    const sc_slot known = candidates->one_kernel ? SC_SLOT_COUNT : batch ? SC_SLOT_BATCH + 1 : SC_SLOT_BATCH;
+    return demands_object(candidates, rule, why) || sc_guards_object(rule, &values, known, why);
 }

@@ -15,33 +15,33 @@ typedef struct {
 typedef struct {
     sc_kernel *kernel;
     int score; /* the oracle's */
-} sc_entrant;
+} sc_scored_kernel;
 
 typedef struct {
     const sc_device *device;
     sc_problem problem;
     sc_operand_formats formats;
     sc_demands demands;
-    bool one_kernel;      /* two kernels would sum in two orders, so a plan may hold only one */
-    sc_entrant *entrants; /* best first, and with those that cannot serve */
+    bool one_kernel;         /* two kernels would sum in two orders, so a plan may hold only one */
+    sc_scored_kernel *items; /* best first, and with those that cannot serve */
     size_t count;
-} sc_ranking;
+} sc_candidates;
 
-/* `selection` is the caller's own, and may be NULL. Call sc_ranking_free whatever this returns. */
-shapecut_status sc_ranking_make(shapecut_context *context, const sc_problem *problem,
-                                const shapecut_selection *selection, sc_ranking *ranking);
-void sc_ranking_free(sc_ranking *ranking);
+/* `selection` is the caller's own, and may be NULL. Call sc_candidates_free whatever this returns. */
+shapecut_status sc_candidates_make(shapecut_context *context, const sc_problem *problem,
+                                   const shapecut_selection *selection, sc_candidates *candidates);
+void sc_candidates_free(sc_candidates *candidates);
 
 /* The values of a launch on dense, aligned operands. */
-sc_values sc_ranking_values(const sc_ranking *ranking, uint64_t batch);
+sc_values sc_candidates_values(const sc_candidates *candidates, uint64_t batch);
 
 typedef struct {
     char text[512];
 } sc_reason;
 
 /* Whether the rule has no place in a plan under `forced`. That and `why` may be NULL. */
-bool sc_ranking_objects(const sc_ranking *ranking, const sc_rule *rule, const sc_override *forced,
-                        sc_reason *why);
+bool sc_candidates_objects(const sc_candidates *candidates, const sc_rule *rule, const sc_override *forced,
+                           sc_reason *why);
 
 /* Whether a guard on a slot below `known` fails. `why` may be NULL. */
 bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_slot known, sc_reason *why);

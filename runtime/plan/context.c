@@ -11,14 +11,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-const char *shapecut_version(void) {
-    return SC_VERSION;
-}
-
-int shapecut_api_version(void) {
-    return SHAPECUT_API_VERSION;
-}
-
 static void free_shelf(const sc_device *device, sc_shelf *shelf) {
     for (uint32_t i = 0; shelf->kernels && i < shelf->pack.rule_count; i++)
         if (shelf->kernels[i].label) {
@@ -103,7 +95,7 @@ shapecut_status shapecut_open(const shapecut_options *options, shapecut_context 
 void shapecut_close(shapecut_context *context) {
     if (!context)
         return;
-    sc_recorder_try_flush();
+    sc_untuned_log_try_flush();
     sc_overrides_free(&context->overrides);
     while (context->newest) {
         sc_shelf *shelf = context->newest;

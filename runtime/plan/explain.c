@@ -9,14 +9,14 @@
 
 typedef struct {
     FILE *out;
-    const sc_ranking *ranking;
+    const sc_candidates *candidates;
     sc_values values;
     const sc_override *forced;
-    const sc_entrant *winner; /* or NULL */
+    const sc_scored_kernel *winner; /* or NULL */
 } report;
 
 static void print_kernel(const report *to, const char *indent, const sc_rule *rule) {
-    const sc_tier tier = sc_rule_tier(rule, to->ranking->device);
+    const sc_tier tier = sc_rule_tier(rule, to->candidates->device);
     fprintf(to->out, "%s%s (%s", indent, rule->variant, sc_tier_name(tier));
     if (tier == SC_TIER_TUNED_NEARBY)
         fprintf(to->out, ", %s", rule->device);
@@ -30,7 +30,7 @@ static void print_kernel(const report *to, const char *indent, const sc_rule *ru
         fputs(rule->origin == SC_TUNED ? ", time borrowed or stale)\n" : ", not timed)\n", to->out);
 }
 
-static const char *why_outranked(const report *to, const sc_entrant *loser) {
+static const char *why_outranked(const report *to, const sc_scored_kernel *loser) {
     static const char *const reasons[] = {
         [SC_BY_BATCH] = "the chosen one was made for a nearer batch",
         [SC_BY_TIER] = "the chosen one is of a better tier",
@@ -43,15 +43,15 @@ static const char *why_outranked(const report *to, const sc_entrant *loser) {
     if (loser->score != to->winner->score)
         return "the oracle scored it lower";
     sc_criterion decisive = SC_BY_PACK;
-    sc_rule_compare(best, rule, to->ranking->device, &to->ranking->problem, &decisive);
+    sc_rule_compare(best, rule, to->candidates->device, &to->candidates->problem, &decisive);
     return reasons[decisive == SC_BY_BATCH && rule->origin == SC_GENERAL ? SC_BY_TIER : decisive];
 }
 
-static void print_loser(const report *to, const sc_entrant *loser) {
+static void print_loser(const report *to, const sc_scored_kernel *loser) {
     const sc_rule *rule = loser->kernel->rule;
     sc_reason objection;
     const char *why = objection.text;
-    if (!sc_ranking_objects(to->ranking, rule, to->forced, &objection) &&
+    if (!sc_candidates_objects(to->candidates, rule, to->forced, &objection) &&
         !sc_guards_object(rule, &to->values, SC_SLOT_COUNT, &objection))
         why = !sc_rule_suits_batch(rule, to->values.slots[SC_SLOT_BATCH])
                   ? "it was made for twice as many rows, or more"
@@ -63,44 +63,44 @@ static void print_loser(const report *to, const sc_entrant *loser) {
 
 /* Asks a real plan. If none serves, there is no winner and the thread's message says why. */
 static shapecut_status find_winner(report *to) {
-    const sc_ranking *ranking = to->ranking;
+    const sc_candidates *candidates = to->candidates;
     shapecut_plan *plan = NULL;
     const sc_kernel *chosen = NULL;
-    const shapecut_status status = sc_plan_outline(ranking, &plan);
+    const shapecut_status status = sc_plan_outline(candidates, &plan);
     if (status == SHAPECUT_OK)
         sc_plan_choose(plan, &to->values, &chosen);
     shapecut_plan_destroy(plan);
-    for (size_t i = 0; i < ranking->count; i++)
-        if (ranking->entrants[i].kernel == chosen)
-            to->winner = &ranking->entrants[i];
+    for (size_t i = 0; i < candidates->count; i++)
+        if (candidates->items[i].kernel == chosen)
+            to->winner = &candidates->items[i];
     return status == SHAPECUT_ERROR_NO_MEMORY ? status : SHAPECUT_OK;
 }
 
 static void print_report(const report *to) {
-    const sc_ranking *ranking = to->ranking;
-    fprintf(to->out, "problem    %s\n", sc_problem_spell(&ranking->problem).text);
-    fprintf(to->out, "device     %s (%s)\n", ranking->device->name, ranking->device->arch);
-    fprintf(to->out, "objective  %s%s\n", sc_objective_name(ranking->demands.objective),
-            ranking->demands.require_tuned ? ", tuned kernels only" : "");
+    const sc_candidates *candidates = to->candidates;
+    fprintf(to->out, "problem    %s\n", sc_problem_spell(&candidates->problem).text);
+    fprintf(to->out, "device     %s (%s)\n", candidates->device->name, candidates->device->arch);
+    fprintf(to->out, "objective  %s%s\n", sc_objective_name(candidates->demands.objective),
+            candidates->demands.require_tuned ? ", tuned kernels only" : "");
     if (to->forced)
         fprintf(to->out, "override   %s, from %s\n", to->forced->kernel, to->forced->source);
     if (to->winner)
         print_kernel(to, "chosen     ", to->winner->kernel->rule);
     else
         fprintf(to->out, "chosen     none: %s\n", shapecut_last_error());
-    if (ranking->count > (to->winner ? 1U : 0U))
+    if (candidates->count > (to->winner ? 1U : 0U))
         fputs("\nnot chosen\n", to->out);
-    for (size_t i = 0; i < ranking->count; i++)
-        if (&ranking->entrants[i] != to->winner)
-            print_loser(to, &ranking->entrants[i]);
+    for (size_t i = 0; i < candidates->count; i++)
+        if (&candidates->items[i] != to->winner)
+            print_loser(to, &candidates->items[i]);
 }
 
-static shapecut_status write_text(const sc_ranking *ranking, char **text, bool *served) {
-    const sc_problem *problem = &ranking->problem;
+static shapecut_status write_text(const sc_candidates *candidates, char **text, bool *served) {
+    const sc_problem *problem = &candidates->problem;
     const uint64_t batch = sc_problem_has(problem, SC_KEY_BATCH) ? (uint64_t)problem->batch : 1;
     size_t size = 0;
-    report to = {NULL, ranking, sc_ranking_values(ranking, batch),
-                 sc_overrides_at(&ranking->demands.overrides, batch), NULL};
+    report to = {NULL, candidates, sc_candidates_values(candidates, batch),
+                 sc_overrides_at(&candidates->demands.overrides, batch), NULL};
     SC_TRY(find_winner(&to));
     to.out = open_memstream(text, &size);
     if (!to.out)
@@ -117,11 +117,11 @@ static shapecut_status write_text(const sc_ranking *ranking, char **text, bool *
 
 shapecut_status sc_explain(shapecut_context *context, const sc_problem *problem,
                            const shapecut_selection *selection, char **text, bool *served) {
-    sc_ranking ranking;
-    shapecut_status status = sc_ranking_make(context, problem, selection, &ranking);
+    sc_candidates candidates;
+    shapecut_status status = sc_candidates_make(context, problem, selection, &candidates);
     if (status == SHAPECUT_OK)
-        status = write_text(&ranking, text, served);
-    sc_ranking_free(&ranking);
+        status = write_text(&candidates, text, served);
+    sc_candidates_free(&candidates);
     return status;
 }
 

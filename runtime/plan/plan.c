@@ -47,43 +47,43 @@ static void say_no_kernel(const shapecut_plan *plan, const sc_override *forced, 
 #define no_kernel(...) (say_no_kernel(__VA_ARGS__), SHAPECUT_ERROR_UNSUPPORTED)
 
 /* Adds the kernels for the launches that `forced` governs, or with NULL for those that no override does. */
-static shapecut_status add_attempts(const sc_ranking *ranking, const sc_override *forced,
+static shapecut_status add_attempts(const sc_candidates *candidates, const sc_override *forced,
                                     shapecut_plan *plan) {
     const size_t first = plan->attempt_count;
-    for (size_t i = 0; i < ranking->count; i++) {
-        sc_kernel *kernel = ranking->entrants[i].kernel;
-        bool needed = !sc_ranking_objects(ranking, kernel->rule, forced, NULL);
+    for (size_t i = 0; i < candidates->count; i++) {
+        sc_kernel *kernel = candidates->items[i].kernel;
+        bool needed = !sc_candidates_objects(candidates, kernel->rule, forced, NULL);
         for (size_t j = first; needed && j < plan->attempt_count; j++)
-            needed = !ranking->one_kernel && !shadows(plan->attempts[j].kernel->rule, kernel->rule);
+            needed = !candidates->one_kernel && !shadows(plan->attempts[j].kernel->rule, kernel->rule);
         if (needed)
             plan->attempts[plan->attempt_count++] = (sc_attempt){kernel, forced};
     }
     return plan->attempt_count > first ? SHAPECUT_OK : no_kernel(plan, forced, "it");
 }
 
-static shapecut_status fill_outline(const sc_ranking *ranking, shapecut_plan *plan) {
+static shapecut_status fill_outline(const sc_candidates *candidates, shapecut_plan *plan) {
     sc_overrides *overrides = &plan->demands.overrides;
-    for (size_t i = 0; i < ranking->demands.overrides.count; i++)
-        SC_TRY(sc_overrides_add(overrides, &ranking->demands.overrides.items[i]));
+    for (size_t i = 0; i < candidates->demands.overrides.count; i++)
+        SC_TRY(sc_overrides_add(overrides, &candidates->demands.overrides.items[i]));
     for (size_t i = 0; i < overrides->count; i++)
-        SC_TRY(add_attempts(ranking, &overrides->items[i], plan));
-    return sc_overrides_at(overrides, 0) ? SHAPECUT_OK : add_attempts(ranking, NULL, plan);
+        SC_TRY(add_attempts(candidates, &overrides->items[i], plan));
+    return sc_overrides_at(overrides, 0) ? SHAPECUT_OK : add_attempts(candidates, NULL, plan);
 }
 
-shapecut_status sc_plan_outline(const sc_ranking *ranking, shapecut_plan **plan) {
-    const size_t most = ranking->count * (ranking->demands.overrides.count + 1);
+shapecut_status sc_plan_outline(const sc_candidates *candidates, shapecut_plan **plan) {
+    const size_t most = candidates->count * (candidates->demands.overrides.count + 1);
     *plan = malloc(sizeof **plan + most * sizeof(sc_attempt));
     if (!*plan)
         return sc_no_memory();
     **plan = (shapecut_plan){
-        .device = ranking->device,
-        .problem = ranking->problem,
-        .formats = ranking->formats,
-        .values = sc_problem_values(&ranking->problem),
-        .chained = strcmp(ranking->problem.launch, "chained") == 0,
-        .demands = {ranking->demands.objective, ranking->demands.require_tuned, {0}},
+        .device = candidates->device,
+        .problem = candidates->problem,
+        .formats = candidates->formats,
+        .values = sc_problem_values(&candidates->problem),
+        .chained = strcmp(candidates->problem.launch, "chained") == 0,
+        .demands = {candidates->demands.objective, candidates->demands.require_tuned, {0}},
     };
-    const shapecut_status status = fill_outline(ranking, *plan);
+    const shapecut_status status = fill_outline(candidates, *plan);
     if (status != SHAPECUT_OK) {
         shapecut_plan_destroy(*plan);
         *plan = NULL;
@@ -106,15 +106,15 @@ shapecut_status sc_plan_create_with(shapecut_context *context, const sc_problem 
         *plan = NULL;
     if (!context || !plan)
         return sc_invalid("planning needs a context and somewhere to put the plan");
-    sc_ranking ranking;
-    shapecut_status status = sc_ranking_make(context, problem, selection, &ranking);
+    sc_candidates candidates;
+    shapecut_status status = sc_candidates_make(context, problem, selection, &candidates);
     if (status == SHAPECUT_OK)
-        status = sc_plan_outline(&ranking, plan);
+        status = sc_plan_outline(&candidates, plan);
     if (status == SHAPECUT_OK)
         status = load_kernels(context, *plan);
     if (status == SHAPECUT_OK)
-        status = sc_recorder_watch(problem, &(*plan)->sighting);
-    sc_ranking_free(&ranking);
+        status = sc_untuned_log_watch(problem, &(*plan)->sighting);
+    sc_candidates_free(&candidates);
     if (status == SHAPECUT_OK)
         return status;
     shapecut_plan_destroy(*plan);

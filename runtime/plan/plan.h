@@ -30,7 +30,7 @@ shapecut_status sc_plan_create_with(shapecut_context *context, const sc_problem 
                                     const shapecut_selection *selection, shapecut_plan **plan);
 
 /* A plan that can choose but not launch, since its kernels may not be loaded. */
-shapecut_status sc_plan_outline(const sc_ranking *ranking, shapecut_plan **plan);
+shapecut_status sc_plan_outline(const sc_candidates *candidates, shapecut_plan **plan);
 
 /* Refuses a plan that is NULL or was made for another op. */
 shapecut_status sc_plan_expect(const shapecut_plan *plan, const char *op);

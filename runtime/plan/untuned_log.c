@@ -137,7 +137,7 @@ static shapecut_status watch_locked(const char *name, const sc_problem *problem,
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_recorder_watch(const sc_problem *problem, sc_sighting **sighting) {
+shapecut_status sc_untuned_log_watch(const sc_problem *problem, sc_sighting **sighting) {
     const char *name = secure_getenv(VARIABLE);
     *sighting = NULL;
     if (!name || !*name || strcmp(problem->op, "linear") != 0 || !problem->k)
@@ -156,7 +156,7 @@ shapecut_status shapecut_flush_record(void) {
 }
 
 /* Also at exit, since many programs never close a context. After a fork the lock may never come free. */
-__attribute__((destructor)) void sc_recorder_try_flush(void) {
+__attribute__((destructor)) void sc_untuned_log_try_flush(void) {
     if (pthread_mutex_trylock(&lock) != 0)
         return;
     flush_locked();

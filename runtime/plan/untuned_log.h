@@ -9,12 +9,12 @@
 typedef struct sc_sighting sc_sighting;
 
 /* Gives NULL if nothing is recorded, or the problem cannot be tuned. Fails if the file cannot be added to. */
-shapecut_status sc_recorder_watch(const sc_problem *problem, sc_sighting **sighting);
+shapecut_status sc_untuned_log_watch(const sc_problem *problem, sc_sighting **sighting);
 
 /* Never allocates or blocks. */
 void sc_sighting_note(sc_sighting *sighting, uint64_t batch);
 
 /* For callers with nobody to tell of a failure. What was not written is tried again next time. */
-void sc_recorder_try_flush(void);
+void sc_untuned_log_try_flush(void);
 
 #endif

@@ -12,21 +12,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static sc_record make_record(size_t problem, const char *device, size_t variant, double microseconds,
-                             int64_t measured) {
-    sc_record record = {.arch = "sm_90",
-                        .sm_count = 132,
-                        .bandwidth_gbs = 3352,
-                        .driver = "cuda 13.0",
-                        .compiler = "nvrtc 13.0",
-                        .source = {"0123456789abcdef0123456789abcdef"},
-                        .result = {SC_SETTLED, "", microseconds, 0.0125, 1.66e-3},
-                        .measured = measured};
-    snprintf(record.problem, sizeof record.problem, "linear n=%zu k=4096 batch=1 dtype=bf16",
-             16 * (problem + 1));
-    snprintf(record.variant, sizeof record.variant, "mma depth=%zu", variant);
-    SC_SET_TEXT(record.device, device);
-    return record;
+static sc_row make_row(size_t problem, const char *device, size_t variant, double microseconds,
+                       int64_t measured) {
+    sc_row row = {.arch = "sm_90",
+                  .sm_count = 132,
+                  .bandwidth_gbs = 3352,
+                  .driver = "cuda 13.0",
+                  .compiler = "nvrtc 13.0",
+                  .source = {"0123456789abcdef0123456789abcdef"},
+                  .result = {SC_SETTLED, "", microseconds, 0.0125, 1.66e-3},
+                  .measured = measured};
+    snprintf(row.problem, sizeof row.problem, "linear n=%zu k=4096 batch=1 dtype=bf16", 16 * (problem + 1));
+    snprintf(row.variant, sizeof row.variant, "mma depth=%zu", variant);
+    SC_SET_TEXT(row.device, device);
+    return row;
 }
 
 static sc_database *begin(const char *name) {
@@ -46,10 +45,10 @@ static void fill_at_random(const char *name, uint64_t random) {
     sc_database *database = begin(name);
     for (int i = 0; i < 60; i++) {
         const uint32_t bits = sc_random_bits(&random);
-        const sc_record record = make_record(bits % 8, bits & 8 ? "A" : "B", bits >> 4 & 3,
-                                             1 + (bits >> 8 & 255) / 8.0, 1900000000123 + (bits >> 16 & 1));
-        ASSERT_OK(sc_database_merge(database, SC_TRIALS, &record));
-        ASSERT_OK(sc_database_merge(database, SC_WINNERS, &record));
+        const sc_row row = make_row(bits % 8, bits & 8 ? "A" : "B", bits >> 4 & 3,
+                                    1 + (bits >> 8 & 255) / 8.0, 1900000000123 + (bits >> 16 & 1));
+        ASSERT_OK(sc_database_merge(database, SC_TRIALS, &row));
+        ASSERT_OK(sc_database_merge(database, SC_WINNERS, &row));
     }
     finish(database);
 }
@@ -57,9 +56,9 @@ static void fill_at_random(const char *name, uint64_t random) {
 static const char *dump(const char *name) {
     sc_buffer text = {0};
     for (sc_table table = 0; table < SC_TABLE_COUNT; table++) {
-        const sc_records rows = test_rows(name, table);
+        const sc_rows rows = test_rows(name, table);
         for (size_t i = 0; i < rows.count * SC_COLUMN_COUNT; i++)
-            sc_record_print(&rows.items[i / SC_COLUMN_COUNT], &sc_columns[i % SC_COLUMN_COUNT], &text);
+            sc_row_print(&rows.items[i / SC_COLUMN_COUNT], &sc_columns[i % SC_COLUMN_COUNT], &text);
     }
     return text.data ? test_keep(text.data) : "";
 }
@@ -78,7 +77,7 @@ Test(db, merging_gives_the_same_in_any_order_and_when_repeated) {
 }
 
 Test(db, the_later_row_stays_and_a_new_one_is_later_whatever_the_clock_says) {
-    const sc_record future = make_record(0, "A", 1, 5, 9000), present = make_record(0, "A", 2, 7, 1000);
+    const sc_row future = make_row(0, "A", 1, 5, 9000), present = make_row(0, "A", 2, 7, 1000);
     sc_database *database = begin("t.db");
     ASSERT_OK(sc_database_put(database, SC_WINNERS, &future));
     ASSERT_OK(sc_database_put(database, SC_WINNERS, &present));
@@ -103,11 +102,11 @@ Test(db, a_problem_borrows_from_a_twin_and_from_no_other) {
         {"n=16 batch=8 glu=silu", false},
         {"n=16 batch=8 norm=rms", false},
     };
-    sc_record record = make_record(0, "A", 0, 1, 1);
-    SC_SET_TEXT(record.problem, "linear n=16 k=4096 batch=8 dtype=bf16");
-    SC_SET_TEXT(record.variant, "mma depth=3 early=0 fill=0 rows=6 warps=5");
+    sc_row row = make_row(0, "A", 0, 1, 1);
+    SC_SET_TEXT(row.problem, "linear n=16 k=4096 batch=8 dtype=bf16");
+    SC_SET_TEXT(row.variant, "mma depth=3 early=0 fill=0 rows=6 warps=5");
     sc_database *database = begin("a");
-    ASSERT_OK(sc_database_put(database, SC_WINNERS, &record));
+    ASSERT_OK(sc_database_put(database, SC_WINNERS, &row));
     finish(database);
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         const char *problem = test_text("linear k=4096 dtype=bf16 %s", cases[i].keys);
@@ -254,8 +253,8 @@ static void write_forever(const char *path, size_t first) {
     for (size_t problem = first; status == SHAPECUT_OK; problem++) {
         status = sc_database_begin(database);
         for (size_t i = 0; status == SHAPECUT_OK && i < ROWS_PER_STEP; i++) {
-            const sc_record record = make_record(problem, "A", i, 1, 1);
-            status = sc_database_put(database, SC_TRIALS, &record);
+            const sc_row row = make_row(problem, "A", i, 1, 1);
+            status = sc_database_put(database, SC_TRIALS, &row);
         }
         status = sc_database_end(database, status);
     }
@@ -282,31 +281,31 @@ Test(db, a_writer_may_be_killed_at_any_moment) {
 }
 
 Test(db, the_users_winners_hide_the_shipped_ones_of_the_same_device) {
-    const sc_record shipped[] = {make_record(0, "A", 1, 1, 9000), make_record(0, "B", 2, 1, 9000)};
-    const sc_record own = make_record(0, "B", 3, 1, 1000);
-    sc_layers layers = {.own = begin(NULL), .shipped = begin(NULL)};
+    const sc_row shipped[] = {make_row(0, "A", 1, 1, 9000), make_row(0, "B", 2, 1, 9000)};
+    const sc_row own = make_row(0, "B", 3, 1, 1000);
+    sc_overlay overlay = {.own = begin(NULL), .shipped = begin(NULL)};
     for (size_t i = 0; i < SC_COUNT(shipped); i++)
-        ASSERT_OK(sc_database_put(layers.shipped, SC_WINNERS, &shipped[i]));
-    ASSERT_OK(sc_database_put(layers.own, SC_WINNERS, &own));
+        ASSERT_OK(sc_database_put(overlay.shipped, SC_WINNERS, &shipped[i]));
+    ASSERT_OK(sc_database_put(overlay.own, SC_WINNERS, &own));
     sc_problem problem;
     ASSERT_OK(sc_problem_parse(own.problem, &problem));
     sc_tunings found = {0};
-    const sc_tuning_source source = sc_layers_source(&layers);
+    const sc_tuning_source source = sc_overlay_source(&overlay);
     ASSERT_OK(source.find(source.state, &problem, "sm_80", &found));
     ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
     cr_assert_eq(found.count, 2);
     cr_assert_str_eq(found.items[0].variant, "mma depth=1");
     cr_assert_str_eq(found.items[1].variant, "mma depth=3");
     free(found.items);
-    sc_layers_close(&layers);
+    sc_overlay_close(&overlay);
 }
 
 static shapecut_status fill_large(sc_database *database, size_t problems) {
     for (size_t i = 0; i < problems * ROWS_PER_STEP; i++) {
-        const sc_record record = make_record(i / ROWS_PER_STEP, "A", i % ROWS_PER_STEP, 1, 1);
-        SC_TRY(sc_database_put(database, SC_TRIALS, &record));
+        const sc_row row = make_row(i / ROWS_PER_STEP, "A", i % ROWS_PER_STEP, 1, 1);
+        SC_TRY(sc_database_put(database, SC_TRIALS, &row));
         if (i % ROWS_PER_STEP == 0)
-            SC_TRY(sc_database_put(database, SC_WINNERS, &record));
+            SC_TRY(sc_database_put(database, SC_WINNERS, &row));
     }
     return SHAPECUT_OK;
 }
@@ -319,12 +318,12 @@ Test(db, with_100000_trials_every_rule_is_found_within_a_second) {
     ASSERT_OK(fill_large(database, rows / ROWS_PER_STEP));
     finish(database);
     const double start = sc_now();
-    sc_layers layers = {0};
+    sc_overlay overlay = {0};
     sc_tunings found = {0};
     sc_problem problem;
     ASSERT_OK(sc_problem_parse("linear n=1 k=4096 dtype=bf16", &problem));
-    ASSERT_OK(sc_layers_open(test_scratch("t.db"), SC_NAMED_ONLY, true, &layers));
-    const sc_tuning_source source = sc_layers_source(&layers);
+    ASSERT_OK(sc_overlay_open(test_scratch("t.db"), SC_NAMED_ONLY, true, &overlay));
+    const sc_tuning_source source = sc_overlay_source(&overlay);
     for (problem.n = 1; problem.n <= (int64_t)(16 * rows / ROWS_PER_STEP); problem.n++)
         source.find(source.state, &problem, "sm_90", &found);
     const double seconds = sc_now() - start;
@@ -332,5 +331,5 @@ Test(db, with_100000_trials_every_rule_is_found_within_a_second) {
     cr_assert_geq(found.count, rows / ROWS_PER_STEP);
     cr_assert_lt(seconds, (double)rows / 100000, "it took %.2f s", seconds);
     free(found.items);
-    sc_layers_close(&layers);
+    sc_overlay_close(&overlay);
 }

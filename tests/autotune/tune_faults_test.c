@@ -5,7 +5,7 @@
 
 #define PROBLEM "linear n=300 k=64 batch=2 dtype=bf16 bias=1"
 
-static void assert_rejected(sc_records trials, int fault, sc_verdict verdict, const char *reason) {
+static void assert_rejected(sc_rows trials, int fault, sc_verdict verdict, const char *reason) {
     const sc_result *result = &test_row(trials, test_planted(fault, 0, 1))->result;
     cr_assert_eq(result->verdict, verdict, "fault %d is %s: %s", fault, sc_verdict_name(result->verdict),
                  result->reason);
@@ -14,7 +14,7 @@ static void assert_rejected(sc_records trials, int fault, sc_verdict verdict, co
 }
 
 static void assert_winner(const char *variant) {
-    const sc_records winners = test_rows("t.db", SC_WINNERS);
+    const sc_rows winners = test_rows("t.db", SC_WINNERS);
     cr_assert_eq(winners.count, 1);
     cr_assert_str_eq(winners.items[0].variant, variant);
     cr_assert_eq(winners.items[0].result.verdict, SC_SETTLED);
@@ -23,7 +23,7 @@ static void assert_winner(const char *variant) {
 Test(tune_faults, wrong_variants_are_rejected_with_their_reasons) {
     test_plant("fault = { 1, 2, 3, 4, 5, 8, 9, 11, 13, 14, 15, 0 }");
     const test_result result = TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--exhaustive");
-    const sc_records trials = test_rows("t.db", SC_TRIALS);
+    const sc_rows trials = test_rows("t.db", SC_TRIALS);
     assert_rejected(trials, FAULT_WRITES_NOTHING, SC_WRONG, "y[0][0] was not written");
     assert_rejected(trials, FAULT_SKIPS_LAST_ROW, SC_WRONG, "y[0][299] was not written");
     assert_rejected(trials, FAULT_DROPS_BIAS, SC_WRONG, ", not ");
@@ -43,7 +43,7 @@ Test(tune_faults, wrong_variants_are_rejected_with_their_reasons) {
 Test(tune_faults, a_crash_or_a_hang_costs_one_trial_and_is_not_tried_again) {
     test_plant("fault = { 6, 7, 0 }");
     TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--time-limit", "2s");
-    const sc_records trials = test_rows("t.db", SC_TRIALS);
+    const sc_rows trials = test_rows("t.db", SC_TRIALS);
     assert_rejected(trials, FAULT_CRASHES, SC_CRASHED, "signal");
     assert_rejected(trials, FAULT_NEVER_ENDS, SC_TIMED_OUT, "no answer in 2 s");
     assert_winner(test_planted(FAULT_NONE, 0, 1));

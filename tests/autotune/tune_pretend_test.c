@@ -14,8 +14,8 @@ Test(tune_pretend, graphs_rotate_through_300_mb_and_a_ruined_context_is_replaced
     test_plant("warps = { 1, 2, 3, 4 }");
     ASSERT_CONTAINS(TOOL_OK(TUNE).out,
                     "10.00      8.00      0.07  1.25       4  tuned   planted fault=0 spin=0 warps=3");
-    const sc_records trials = test_rows("t.db", SC_TRIALS);
-    const sc_record *ruinous = test_row(trials, test_planted(0, 0, 2));
+    const sc_rows trials = test_rows("t.db", SC_TRIALS);
+    const sc_row *ruinous = test_row(trials, test_planted(0, 0, 2));
     cr_assert_eq(ruinous->result.verdict, SC_CRASHED);
     ASSERT_CONTAINS(ruinous->result.reason, "cuStreamSynchronize: an illegal memory access");
     cr_assert_str_eq(ruinous->arch, "sm_90");

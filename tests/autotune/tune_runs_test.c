@@ -16,7 +16,7 @@ Test(tune_runs, the_fastest_wins_reaches_the_pack_and_is_kept_next_time) {
     test_plant("spin = { 9000, 0, 3000 }");
     const test_result first = TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "-o", "t.pack");
     ASSERT_CONTAINS(first.out, "tuned   planted fault=0 spin=0 warps=1");
-    const sc_record *winner = test_row(test_rows("t.db", SC_WINNERS), test_planted(0, 0, 1));
+    const sc_row *winner = test_row(test_rows("t.db", SC_WINNERS), test_planted(0, 0, 1));
     cr_assert_str_eq(winner->arch, "cpu");
     cr_assert(*winner->driver && *winner->compiler && strlen(winner->source.hex) == 32 &&
               winner->measured > 0);
@@ -67,7 +67,7 @@ Test(tune_runs, another_compiler_makes_the_trials_stale_and_prune_removes_those)
     setenv("SHAPECUT_CXX", test_scratch("cxx"), 1);
     ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--trials", "1"), 0,
                 "3 earlier trials were stale");
-    const sc_records trials = test_rows("t.db", SC_TRIALS);
+    const sc_rows trials = test_rows("t.db", SC_TRIALS);
     cr_assert_eq(trials.count, 6);
     cr_assert_eq(test_count_rows(trials, SC_STALE), 2);
     ASSERT_CONTAINS(test_rows("t.db", SC_WINNERS).items[0].compiler, "other 1.0");
@@ -146,8 +146,8 @@ Test(tune_runs, a_budget_goes_first_where_count_times_time_is_greatest) {
     test_plant("spin = { 100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112, 113, 114, 115 }");
     test_write("shapes.csv", "n,k,batch,dtype,count\n64,64,2,bf16,100000\n64,64,3,bf16,1\n");
     TOOL_OK(TUNE_ON_CPU, "--shapes", "shapes.csv", "--db", "t.db", "--budget", "1h");
-    const sc_record *frequent = &test_rows("t.db", SC_WINNERS).items[0];
-    const sc_records trials = test_rows("t.db", SC_TRIALS);
+    const sc_row *frequent = &test_rows("t.db", SC_WINNERS).items[0];
+    const sc_rows trials = test_rows("t.db", SC_TRIALS);
     size_t earlier = 0, later = 0;
     for (size_t i = 0; i < trials.count; i++)
         if (strcmp(trials.items[i].problem, frequent->problem) != 0)
@@ -217,7 +217,7 @@ Test(gpu_tune, a_real_winner_is_right_and_no_faster_than_memory) {
     test_need_gpu();
     test_need_nvrtc();
     TOOL_OK("tune", problem, "--db", "t.db", "--trials", "6");
-    const sc_record *winner = &test_rows("t.db", SC_WINNERS).items[0];
+    const sc_row *winner = &test_rows("t.db", SC_WINNERS).items[0];
     cr_assert_gt(winner->result.microseconds, 2.0 * 4096 * 4096 / (1e3 * (double)winner->bandwidth_gbs));
     ASSERT_CONTAINS(TOOL_OK("check", problem, "--db", "t.db").out, winner->variant);
     ASSERT_CONTAINS(TOOL_OK("bench", problem, "--db", "t.db").out, "floor time over ours");

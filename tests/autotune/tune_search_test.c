@@ -33,13 +33,13 @@ static double time_of(const sc_point *point, size_t index, uint64_t landscape) {
 
 /* Returns the time that the search finds over the best that there is. */
 static double run_search(const sc_variants *variants, uint64_t landscape, bool exhaustive, size_t *trials) {
-    sc_search search;
-    ASSERT_OK(sc_search_begin(variants, &search));
+    sc_strategy search;
+    ASSERT_OK(sc_strategy_begin(variants, &search));
     search.exhaustive = exhaustive;
     sc_indices step = {0};
     do {
         step.count = 0;
-        sc_search_propose(&search, &(sc_indices){0}, SIZE_MAX, &step);
+        sc_strategy_propose(&search, &(sc_indices){0}, SIZE_MAX, &step);
         for (size_t i = 0; i < step.count; i++) {
             const size_t point = step.items[i];
             if (search.entries[point].tried)
@@ -51,10 +51,10 @@ static double run_search(const sc_variants *variants, uint64_t landscape, bool e
     double best = INFINITY;
     for (size_t i = 0; i < search.space.count; i++)
         best = fmin(best, time_of(&search.space.points[i], i, landscape));
-    const double ratio = search.entries[sc_search_leader(&search)].microseconds / best;
-    *trials = sc_search_tried(&search);
+    const double ratio = search.entries[sc_strategy_leader(&search)].microseconds / best;
+    *trials = sc_strategy_tried(&search);
     free(step.items);
-    sc_search_free(&search);
+    sc_strategy_free(&search);
     return ratio;
 }
 
@@ -92,24 +92,24 @@ Test(tune_search, it_starts_from_the_incumbent_the_default_and_the_nearest_winne
     static const char *const expected[] = {"small a=8 b=8 c=0", "large a=1 b=1 c=0 d=2 e=0",
                                            "small a=4 b=8 c=1", "small a=2 b=64 c=1", "small a=1 b=8 c=1"};
     sc_variants variants = make_variants();
-    sc_search search;
-    sc_hints hints = {0};
+    sc_strategy search;
+    sc_seeds seeds = {0};
     sc_indices points = {0}, step = {0};
-    ASSERT_OK(sc_search_begin(&variants, &search));
+    ASSERT_OK(sc_strategy_begin(&variants, &search));
     for (size_t i = 0; i < SC_COUNT(winners); i++) {
         const sc_problem other = problem_of(winners[i][0]);
-        sc_hints_set(&hints, &other, winners[i][1]);
+        sc_seeds_set(&seeds, &other, winners[i][1]);
     }
     const sc_problem problem = problem_of("linear n=4096 k=4096 batch=4 dtype=bf16");
-    sc_hints_for(&hints, &problem, &search.space, &points);
+    sc_seeds_for(&seeds, &problem, &search.space, &points);
     search.incumbent = sc_space_find(&search.space, expected[0]);
-    sc_search_propose(&search, &points, SC_COUNT(expected), &step);
+    sc_strategy_propose(&search, &points, SC_COUNT(expected), &step);
     cr_assert_eq(step.count, SC_COUNT(expected));
     for (size_t i = 0; i < step.count; i++)
         cr_assert_str_eq(variants.all.items[step.items[i]], expected[i]);
-    free(hints.items);
+    free(seeds.items);
     free(points.items);
     free(step.items);
-    sc_search_free(&search);
+    sc_strategy_free(&search);
     sc_strings_free(&variants.all);
 }

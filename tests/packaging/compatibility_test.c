@@ -120,10 +120,10 @@ static const char *copy_of(const char *name) {
 }
 
 static void expect_the_winner(const char *name) {
-    const sc_records winners = test_rows(name, SC_WINNERS);
+    const sc_rows winners = test_rows(name, SC_WINNERS);
     const char *exported = TOOL_OK("db", "export", "--db", name).out;
     cr_assert_eq(winners.count, 1, "%s", name);
-    for (const sc_record *winner = winners.items; winner < winners.items + winners.count; winner++) {
+    for (const sc_row *winner = winners.items; winner < winners.items + winners.count; winner++) {
         cr_expect(strcmp(winner->arch, "cpu") == 0 && winner->result.microseconds > 0, "%s", name);
         ASSERT_CONTAINS(exported, test_text("\n" PROBLEM "\t%s\t", winner->variant));
     }

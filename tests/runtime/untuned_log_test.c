@@ -24,7 +24,7 @@ static void launch(const shapecut_plan *plan, int64_t batch) {
     ASSERT_OK(shapecut_linear(plan, &args, NULL));
 }
 
-Test(recorder, launches_only_note_the_untuned_batches_and_each_is_written_once) {
+Test(untuned_log, launches_only_note_the_untuned_batches_and_each_is_written_once) {
     const char *path = test_scratch("met.csv");
     setenv("SHAPECUT_RECORD", path, 1);
     shapecut_plan *plan = NULL;
@@ -45,7 +45,7 @@ Test(recorder, launches_only_note_the_untuned_batches_and_each_is_written_once) 
     shapecut_plan_destroy(plan);
 }
 
-Test(recorder, programs_share_a_file_that_tune_reads_as_it_is) {
+Test(untuned_log, programs_share_a_file_that_tune_reads_as_it_is) {
     setenv("SHAPECUT_RECORD", "met.csv", 1);
     test_process copies[4];
     for (size_t i = 0; i < SC_COUNT(copies); i++)
@@ -57,7 +57,7 @@ Test(recorder, programs_share_a_file_that_tune_reads_as_it_is) {
                     "tuned   dot ");
 }
 
-Test(recorder, a_file_that_cannot_be_added_to_fails_the_plan_and_is_left_alone) {
+Test(untuned_log, a_file_that_cannot_be_added_to_fails_the_plan_and_is_left_alone) {
     shapecut_plan *plan = NULL;
     setenv("SHAPECUT_RECORD", test_scratch("absent/met.csv"), 1);
     ASSERT_FAILS(shapecut_plan_text(open_h100(), PROBLEM, &plan), SHAPECUT_ERROR_IO, "met.csv: No such file");

@@ -33,9 +33,9 @@ void test_pretend_gpu(const char *times) {
     setenv("PRETEND_LOG", test_scratch("graphs"), 1);
 }
 
-sc_records test_rows(const char *name, sc_table table) {
+sc_rows test_rows(const char *name, sc_table table) {
     sc_database *database = NULL;
-    sc_records rows = {0};
+    sc_rows rows = {0};
     ASSERT_OK(sc_database_open_any(test_scratch(name), &database));
     ASSERT_OK(sc_database_read(database, table, (sc_filter){0}, &rows));
     sc_database_close(database);
@@ -44,7 +44,7 @@ sc_records test_rows(const char *name, sc_table table) {
     return rows;
 }
 
-const sc_record *test_row(sc_records rows, const char *variant) {
+const sc_row *test_row(sc_rows rows, const char *variant) {
     size_t at = 0;
     while (at < rows.count && strcmp(rows.items[at].variant, variant) != 0)
         at++;
@@ -52,7 +52,7 @@ const sc_record *test_row(sc_records rows, const char *variant) {
     return &rows.items[at];
 }
 
-size_t test_count_rows(sc_records rows, sc_verdict verdict) {
+size_t test_count_rows(sc_rows rows, sc_verdict verdict) {
     size_t count = 0;
     for (size_t i = 0; i < rows.count; i++)
         count += rows.items[i].result.verdict == verdict;

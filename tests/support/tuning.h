@@ -41,9 +41,9 @@ void test_pretend_gpu(const char *times);
 #define PRETEND_PROBLEM "linear n=384 k=256 batch=1 dtype=bf16"
 
 /* The rows of a database or an export in the scratch folder. */
-sc_records test_rows(const char *name, sc_table table);
-const sc_record *test_row(sc_records rows, const char *variant);
-size_t test_count_rows(sc_records rows, sc_verdict verdict);
+sc_rows test_rows(const char *name, sc_table table);
+const sc_row *test_row(sc_rows rows, const char *variant);
+size_t test_count_rows(sc_rows rows, sc_verdict verdict);
 
 /* Waits until a running tool has settled this many problems. */
 void test_await_settled(const char *name, size_t count);

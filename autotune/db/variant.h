@@ -1,0 +1,19 @@
+/* A variant as the database spells it, taken apart: "mma depth=4 warps=8". */
+#ifndef SC_VARIANT_H
+#define SC_VARIANT_H
+
+#include "runtime/base/error.h"
+
+#include <stdbool.h>
+
+enum { SC_MAX_PARAMETERS = 24 };
+
+typedef struct {
+    char family[64];
+    int count;
+    int64_t values[SC_MAX_PARAMETERS];
+} sc_variant;
+
+shapecut_status sc_variant_parse(const char *text, sc_variant *variant);
+
+#endif
