@@ -1,8 +1,8 @@
 #include "cli/command.h"
 
 #include "gen/shapes/model.h"
+#include "gen/support/number.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -62,10 +62,7 @@ shapecut_status sc_parse_targets(sc_generator *generator, const char *list, sc_t
 
 shapecut_status sc_parse_integer(const char *option, const char *text, int64_t least, int64_t most,
                                  int64_t *value) {
-    char *end = NULL;
-    errno = 0;
-    *value = strtoll(text, &end, 10);
-    if (errno || end == text || *end || *value < least || *value > most)
+    if (!sc_number_whole(text, value) || *value < least || *value > most)
         return sc_invalid("%s takes a whole number from %" PRId64 " to %" PRId64 ", not '%s'", option, least,
                           most, text);
     return SHAPECUT_OK;
@@ -185,7 +182,7 @@ static shapecut_status add_with_value(const sc_shape *shape, sc_key key, const c
     sc_problem problem = shape->problem;
     problem.given &= ~SC_KEY_BIT(key);
     if (sc_problem_has(&problem, key))
-        SC_TRY(sc_problem_set(&problem, key, value));
+        SC_TRY(sc_problem_set_cell(&problem, key, value));
     SC_TRY(sc_problem_finish(&problem));
     sc_shapes_add(shapes, &problem, shape->name, shape->origin, shape->count);
     return SHAPECUT_OK;

@@ -83,13 +83,12 @@ static shapecut_status check_versions(const char *path, const char *text) {
 }
 
 /* A later version's columns may be others, so its number is the first thing to complain of. */
-static shapecut_status import_table(sc_database *database, const char *path, const sc_table_kind *kind,
-                                    sc_table_reader *table) {
-    const shapecut_status opened = sc_table_reader_open(path, kind, table);
-    SC_TRY(check_versions(path, table->text.data));
+static shapecut_status import_table(sc_database *database, sc_table_reader *table) {
+    const shapecut_status opened = sc_table_reader_open(table);
+    SC_TRY(check_versions(table->path, table->text.data));
     SC_TRY(opened);
     SC_TRY(sc_database_begin(database));
-    return sc_database_end(database, sc_table_reader_rows(table, import_row, database));
+    return sc_database_end(database, sc_table_reader_rows(table, import_row));
 }
 
 shapecut_status sc_import(sc_database *database, const char *path) {
@@ -97,9 +96,10 @@ shapecut_status sc_import(sc_database *database, const char *path) {
     for (int i = 0, count = 0; i < SC_COLUMN_COUNT; i++)
         if (is_exported(&sc_columns[i]))
             titles[count++] = sc_columns[i].name;
-    const sc_table_kind kind = {"an export of tunings", titles, MOST_BYTES, MOST_ROWS};
-    sc_table_reader table = {0};
-    const shapecut_status status = import_table(database, path, &kind, &table);
+    const sc_table_kind kind = {"an export of tunings", "the columns problem and variant", MOST_BYTES,
+                                MOST_ROWS, .required = titles};
+    sc_table_reader table = {.kind = &kind, .path = path, .state = database};
+    const shapecut_status status = import_table(database, &table);
     sc_table_reader_close(&table);
     return status;
 }

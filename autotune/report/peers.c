@@ -1,5 +1,6 @@
 #include "autotune/report/peers.h"
 
+#include "gen/shapes/shapes.h"
 #include "gen/support/table_reader.h"
 
 #include <stdlib.h>
@@ -9,7 +10,8 @@
 
 static const char *const titles[] = {"format", "n", "k", "batch", NULL};
 static const sc_key keys[] = {SC_KEY_WEIGHTS, SC_KEY_N, SC_KEY_K, SC_KEY_BATCH};
-static const sc_table_kind kind = {"a table of times", titles, .most_bytes = 16 << 20, .most_rows = 10000};
+static const sc_table_kind kind = {"a table of times", "the columns format and n", .most_bytes = 16 << 20,
+                                   .most_rows = 10000, .required = titles};
 
 typedef struct {
     sc_peer *peer;
@@ -31,7 +33,7 @@ static shapecut_status take_row(void *state, const sc_table_reader *cells) {
     sc_peer_time row;
     SC_TRY(sc_problem_begin(&row.problem, "linear"));
     for (size_t i = 0; i < SC_COUNT(keys); i++)
-        SC_TRY(sc_problem_set(&row.problem, keys[i], sc_table_reader_cell(cells, titles[i])));
+        SC_TRY(sc_problem_set_cell(&row.problem, keys[i], sc_table_reader_cell(cells, titles[i])));
     const char *text = sc_table_reader_cell(cells, from->column);
     if (!*text || strcmp(text, "-") == 0)
         return SHAPECUT_OK;
@@ -53,7 +55,7 @@ static size_t stem_length(const char *name) {
                : length;
 }
 
-static shapecut_status read_table(sc_table_reader *table, const char *column, sc_peer *peer) {
+static shapecut_status choose_column(const sc_table_reader *table, const char *column, reader *from) {
     for (size_t i = 0; !column && i < table->titles.count; i++) {
         const char *name = table->titles.items[i];
         if (name[stem_length(name)] && strcasecmp(name, "floor" SUFFIX) != 0)
@@ -64,18 +66,20 @@ static shapecut_status read_table(sc_table_reader *table, const char *column, sc
                           table->path, table->line);
     if (!sc_table_reader_has(table, column))
         return sc_invalid("%s:%zu: the header has no column '%s'", table->path, table->line, column);
-    peer->name = sc_sprintf("%.*s", (int)stem_length(column), column);
-    reader from = {peer, sc_sprintf("%s", column)};
-    const shapecut_status status = sc_table_reader_rows(table, take_row, &from);
-    free(from.column);
-    return status;
+    from->peer->name = sc_sprintf("%.*s", (int)stem_length(column), column);
+    from->column = sc_sprintf("%s", column);
+    return SHAPECUT_OK;
 }
 
 shapecut_status sc_peer_read(const char *path, const char *column, sc_peer *peer) {
-    sc_table_reader table = {0};
-    shapecut_status status = sc_table_reader_open(path, &kind, &table);
+    reader from = {.peer = peer};
+    sc_table_reader table = {.kind = &kind, .path = path, .state = &from};
+    shapecut_status status = sc_table_reader_open(&table);
     if (status == SHAPECUT_OK)
-        status = read_table(&table, column, peer);
+        status = choose_column(&table, column, &from);
+    if (status == SHAPECUT_OK)
+        status = sc_table_reader_rows(&table, take_row);
+    free(from.column);
     sc_table_reader_close(&table);
     return status;
 }

@@ -8,9 +8,9 @@
 #define LEAST_MICROSECONDS 1e-3
 #define MOST_MICROSECONDS 1e12
 
-static const sc_table_kind kind = {"a table from 'bench --csv'",
-                                   (const char *const[]){"device", "us", "op", NULL}, .most_bytes = 16 << 20,
-                                   .most_rows = 10000};
+static const char *const required[] = {"device", "us", "op", NULL};
+static const sc_table_kind kind = {"a table from 'bench --csv'", "the columns device and us",
+                                   .most_bytes = 16 << 20, .most_rows = 10000, .required = required};
 
 static shapecut_status read_time(const sc_table_reader *row, const char *title, double *microseconds) {
     if (*sc_table_reader_cell(row, title))
@@ -26,7 +26,7 @@ static shapecut_status read_problem(const sc_table_reader *row, sc_problem *prob
     for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
         const char *value = sc_table_reader_cell(row, sc_key_name(key));
         if (*value && sc_problem_has(problem, key))
-            SC_TRY(sc_problem_set(problem, key, value));
+            SC_TRY(sc_problem_set_cell(problem, key, value));
     }
     return sc_problem_finish(problem);
 }
@@ -60,10 +60,10 @@ static shapecut_status take_row(void *state, const sc_table_reader *row) {
 }
 
 shapecut_status sc_results_read(const char *path, sc_results *results) {
-    sc_table_reader table = {0};
-    shapecut_status status = sc_table_reader_open(path, &kind, &table);
+    sc_table_reader table = {.kind = &kind, .path = path, .state = results};
+    shapecut_status status = sc_table_reader_open(&table);
     if (status == SHAPECUT_OK)
-        status = sc_table_reader_rows(&table, take_row, results);
+        status = sc_table_reader_rows(&table, take_row);
     if (status == SHAPECUT_OK && !results->rows.count)
         status = sc_invalid("%s: there are no results", path);
     sc_table_reader_close(&table);

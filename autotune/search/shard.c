@@ -1,37 +1,35 @@
 #include "autotune/search/shard.h"
 
+#include "gen/support/number.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-/* Returns what follows the digits, or NULL if there are none or the number is too large. */
-static const char *read_number(const char *text, int64_t *value) {
-    char *rest = NULL;
-    *value = strtoll(text, &rest, 10);
-    return *text >= '0' && *text <= '9' && *value <= INT32_MAX ? rest : NULL;
+static bool read_number(const char *text, int64_t *value) {
+    return text && sc_number_whole(text, value) && *value >= 0 && *value <= INT32_MAX;
 }
 
 static shapecut_status read_variable(const char *name, int64_t *value) {
-    const char *text = getenv(name);
-    const char *rest = text ? read_number(text, value) : NULL;
-    return rest && !*rest ? SHAPECUT_OK : sc_invalid("%s is not set to a number; give --shard I/N", name);
+    return read_number(getenv(name), value) ? SHAPECUT_OK
+                                            : sc_invalid("%s is not set to a number; give --shard I/N", name);
 }
 
 static shapecut_status ask_slurm(sc_shard *shard) {
-    int64_t task = 0, first = 0, last = 0, batch = 1;
+    int64_t task = 0, first = 0, last = 0, stride = 1;
     SC_TRY(read_variable("SLURM_ARRAY_TASK_ID", &task));
     SC_TRY(read_variable("SLURM_ARRAY_TASK_COUNT", &shard->count));
     last = shard->count - 1;
     if (getenv("SLURM_ARRAY_TASK_MIN"))
         SC_TRY(read_variable("SLURM_ARRAY_TASK_MIN", &first));
     if (getenv("SLURM_ARRAY_TASK_STEP"))
-        SC_TRY(read_variable("SLURM_ARRAY_TASK_STEP", &batch));
-    last = first + last * batch;
+        SC_TRY(read_variable("SLURM_ARRAY_TASK_STEP", &stride));
+    last = first + last * stride;
     int64_t stated_last = last;
     if (getenv("SLURM_ARRAY_TASK_MAX"))
         SC_TRY(read_variable("SLURM_ARRAY_TASK_MAX", &stated_last));
-    if (!batch || stated_last != last || task < first || task > last || (task - first) % batch)
+    if (!stride || stated_last != last || task < first || task > last || (task - first) % stride)
         return sc_invalid("the tasks of this Slurm job array are not evenly spaced; give --shard I/N");
-    shard->index = (task - first) / batch;
+    shard->index = (task - first) / stride;
     return SHAPECUT_OK;
 }
 
@@ -39,9 +37,12 @@ shapecut_status sc_shard_parse(const char *text, sc_shard *shard) {
     *shard = (sc_shard){0, 1};
     if (!text)
         return getenv("SLURM_ARRAY_TASK_ID") ? ask_slurm(shard) : SHAPECUT_OK;
-    const char *rest = read_number(text, &shard->index);
-    rest = rest && *rest == '/' ? read_number(rest + 1, &shard->count) : NULL;
-    if (!rest || *rest || !shard->count || shard->index > shard->count)
+    const char *slash = strchrnul(text, '/');
+    char *index = sc_sprintf("%.*s", (int)(slash - text), text);
+    const bool is_fraction =
+        *slash && read_number(index, &shard->index) && read_number(slash + 1, &shard->count);
+    free(index);
+    if (!is_fraction || !shard->count || shard->index > shard->count)
         return sc_invalid("--shard takes I/N with I from 0 to N, such as 2/8, not '%s'", text);
     shard->index %= shard->count;
     return SHAPECUT_OK;
@@ -52,8 +53,8 @@ static int by_spelling(const void *first, const void *second) {
     return strcmp(sc_problem_spell(&a->problem).text, sc_problem_spell(&b->problem).text);
 }
 
-/* Runs of the sorted list keep the problems of one shape together, where they share compilations and seeds.
- */
+/* A shard is a consecutive part of the sorted list. That keeps the problems of one shape together, so that
+ * they share compilations and seeds. */
 void sc_shard_keep(sc_shard shard, sc_shapes *shapes) {
     if (shard.count == 1)
         return;

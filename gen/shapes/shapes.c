@@ -1,15 +1,15 @@
 #include "gen/shapes/shapes.h"
 
-#include "gen/support/csv.h"
-#include "gen/support/text.h"
+#include "gen/support/number.h"
+#include "gen/support/table_reader.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#define DIGITS "0123456789"
-
-enum { MOST_BYTES = 64 << 20, LONGEST_NAME = 256 };
+enum { LONGEST_NAME = 256 };
 
 /* ---- The list ---- */
 
@@ -69,9 +69,14 @@ enum { OP = SC_KEY_COUNT, NAME, COUNT, IGNORED };
 
 typedef struct {
     size_t column[IGNORED]; /* from 1; 0 if there is none */
-    size_t width, known;
+    size_t known;
     const char *twice; /* the title of a column that repeats another, while its cells last */
 } header;
+
+typedef struct {
+    header columns;
+    sc_shapes shapes;
+} list_reader;
 
 static int field_of(const char *title) {
     static const struct {
@@ -87,14 +92,14 @@ static int field_of(const char *title) {
         {"weight", SC_KEY_WEIGHTS},
     };
     for (size_t i = 0; i < SC_COUNT(others); i++)
-        if (sc_csv_same_title(others[i].title, title))
+        if (sc_table_same_title(others[i].title, title))
             return others[i].field;
     sc_key key = 0;
     return sc_key_find(title, &key) ? (int)key : IGNORED;
 }
 
 static header header_of(const sc_strings *cells) {
-    header found = {.width = cells->count};
+    header found = {0};
     for (size_t i = 0; i < cells->count; i++) {
         const int field = field_of(cells->items[i]);
         if (field == IGNORED)
@@ -108,110 +113,69 @@ static header header_of(const sc_strings *cells) {
 }
 
 /* Every op has an n. */
-static bool is_header(const header *columns) {
-    return columns->column[SC_KEY_N] && columns->known >= 2;
-}
-
-static bool is_header_row(const void *, const sc_strings *cells) {
+static bool is_header(void *, const sc_strings *cells) {
     const header columns = header_of(cells);
-    return is_header(&columns);
+    return columns.column[SC_KEY_N] && columns.known >= 2;
 }
 
-/* A misspelt title would otherwise leave its key at the default without a word. */
-static void note_ignored(const sc_strings *titles, const char *origin, sc_strings *notes) {
+/* Ignored columns are noted, since a misspelt title would otherwise leave its key at the default in silence.
+ */
+static shapecut_status take_header(void *state, const sc_table_reader *table) {
     enum { MOST_NOTES = 8 };
+    list_reader *reader = state;
+    const sc_strings *titles = &table->titles;
+    sc_strings *notes = &reader->shapes.notes;
+    reader->columns = header_of(titles);
+    if (reader->columns.twice)
+        return sc_invalid("the column '%s' says the same as an earlier one", reader->columns.twice);
     for (size_t i = 0; i < titles->count && notes->count < MOST_NOTES; i++)
         if (*titles->items[i] && field_of(titles->items[i]) == IGNORED)
-            *SC_PUSH(notes) = sc_sprintf("%s: the column '%.40s' is ignored", origin, titles->items[i]);
+            *SC_PUSH(notes) = sc_sprintf("%s:%zu: the column '%.40s' is ignored", table->path, table->line,
+                                         titles->items[i]);
+    return SHAPECUT_OK;
 }
 
 /* ---- The rows ---- */
 
-static char *cell_of(const header *columns, const sc_strings *cells, int field) {
-    static char empty[] = "";
-    const size_t column = columns->column[field];
-    return column && column <= cells->count ? cells->items[column - 1] : empty;
+shapecut_status sc_problem_set_cell(sc_problem *problem, sc_key key, const char *cell) {
+    int64_t number = 0;
+    if (!sc_key_is_number(key) || !sc_number_whole(cell, &number))
+        return sc_problem_set(problem, key, cell);
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRId64, number);
+    return sc_problem_set(problem, key, digits);
 }
 
-/* 4.096E+03 is 4096, but 1.28E+05 may have been 128256, and so is left to be refused. */
-static void drop_exponent(char *number) {
-    const size_t places = *number && number[1] && strchr(".,", number[1]) ? strspn(number + 2, DIGITS) : 0;
-    if (!places || !strchr(DIGITS, *number) || strncasecmp(number + 2 + places, "e+0", 3) != 0)
-        return;
-    const char *power = number + 2 + places + 3;
-    const size_t shift = (size_t)(*power - '0');
-    if (strspn(power, DIGITS) != 1 || power[1] || shift > places ||
-        shift + strspn(number + 2 + shift, "0") != places)
-        return;
-    memmove(number + 1, number + 2, shift);
-    number[1 + shift] = '\0';
+static const char *cell_of(const header *columns, const sc_table_reader *row, int field) {
+    return columns->column[field] ? sc_table_reader_cell_at(row, columns->column[field] - 1) : "";
 }
 
-/* Where the comma is the decimal mark, a spreadsheet writes 4096.0 as 4096,0. */
-static const char *plainly(char *number) {
-    drop_exponent(number);
-    char *comma = strchr(number, ',');
-    if (comma && (strcmp(comma, ",0") == 0 || strcmp(comma, ",00") == 0))
-        *comma = '.';
-    return number;
-}
-
-static shapecut_status read_problem(const header *columns, const sc_strings *cells, sc_problem *problem) {
-    const char *op = cell_of(columns, cells, OP);
+static shapecut_status read_problem(const header *columns, const sc_table_reader *row, sc_problem *problem) {
+    const char *op = cell_of(columns, row, OP);
     SC_TRY(sc_problem_begin(problem, *op ? op : "linear"));
     for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
-        char *value = cell_of(columns, cells, (int)key);
+        const char *value = cell_of(columns, row, (int)key);
         if (*value)
-            SC_TRY(sc_problem_set(problem, key, plainly(value)));
+            SC_TRY(sc_problem_set_cell(problem, key, value));
     }
     return sc_problem_finish(problem);
 }
 
-/* A count is spelt as a dimension is, so it is read as one. */
-static shapecut_status read_count(char *text, int64_t *count) {
-    sc_problem holder;
-    SC_TRY(sc_problem_begin(&holder, "linear"));
-    if (sc_problem_set(&holder, SC_KEY_N, *text ? plainly(text) : "1") != SHAPECUT_OK || !holder.n)
-        return sc_invalid("count=%.40s is not a whole number from 1 to 2^30 in plain digits", text);
-    *count = holder.n;
-    return SHAPECUT_OK;
-}
-
-/* A later header, as in files that were joined, replaces the first. */
-static shapecut_status take_row(header *columns, const sc_strings *cells, const char *origin,
-                                sc_shapes *shapes) {
-    const header titles = header_of(cells);
-    if (is_header(&titles)) {
-        *columns = titles;
-        note_ignored(cells, origin, &shapes->notes);
-        return titles.twice ? sc_invalid("the column '%s' says the same as an earlier one", titles.twice)
-                            : SHAPECUT_OK;
-    }
-    if (sc_csv_says_nothing(cells))
-        return SHAPECUT_OK;
-    SC_TRY(sc_csv_check_width(cells, columns->width));
+static shapecut_status take_row(void *state, const sc_table_reader *row) {
+    list_reader *reader = state;
     sc_problem problem;
-    int64_t count = 0;
-    const char *name = sc_csv_unguarded(cell_of(columns, cells, NAME));
-    SC_TRY(read_problem(columns, cells, &problem));
-    SC_TRY(read_count(cell_of(columns, cells, COUNT), &count));
+    SC_TRY(read_problem(&reader->columns, row, &problem));
+    int64_t count = 1;
+    const char *times = cell_of(&reader->columns, row, COUNT);
+    if (*times && (!sc_number_whole(times, &count) || count < 1 || count > SC_MAX_DIMENSION))
+        return sc_invalid("count=%.40s is not a whole number from 1 to 2^30 in plain digits", times);
+    const char *name = cell_of(&reader->columns, row, NAME);
     if (strlen(name) > LONGEST_NAME)
         return sc_invalid("a name has at most %d bytes", LONGEST_NAME);
-    sc_shapes_add(shapes, &problem, name, origin, count);
-    return SHAPECUT_OK;
-}
-
-static shapecut_status read_row(const char *file_name, sc_csv *csv, header *columns, sc_shapes *shapes) {
-    char *origin = sc_sprintf("%s:%zu", file_name, csv->line);
-    sc_strings cells = {0};
-    shapecut_status status = sc_csv_read(csv, &cells);
-    if (status == SHAPECUT_OK)
-        status = take_row(columns, &cells, origin, shapes);
-    if (status != SHAPECUT_OK)
-        sc_prefix_error("%s", origin);
-    sc_strings_free(&cells);
+    char *origin = sc_sprintf("%s:%zu", row->path, row->line);
+    sc_shapes_add(&reader->shapes, &problem, name, origin, count);
     free(origin);
-    return status;
+    return SHAPECUT_OK;
 }
 
 static void append_all(const sc_shapes *more, sc_shapes *shapes) {
@@ -221,42 +185,35 @@ static void append_all(const sc_shapes *more, sc_shapes *shapes) {
         sc_strings_add(&shapes->notes, more->notes.items[i]);
 }
 
-static shapecut_status read_rows(const char *file_name, const char *text, sc_shapes *shapes) {
-    SC_TRY(sc_csv_check_length(file_name, text, "a shape list", SC_MOST_SHAPES));
-    sc_csv csv;
-    if (!sc_csv_find_header(text, is_header_row, NULL, &csv))
-        return sc_invalid("%s:1: there is no header with a column n, such as n,k,batch,dtype", file_name);
-    const size_t header_line = csv.line;
-    header columns = {0};
-    sc_shapes own = {0};
-    shapecut_status status = read_row(file_name, &csv, &columns, &own);
-    while (status == SHAPECUT_OK && *csv.at)
-        if (sc_csv_at_comment(&csv) || *csv.at == '\n')
-            sc_csv_skip_line(&csv);
-        else
-            status = read_row(file_name, &csv, &columns, &own);
-    if (status == SHAPECUT_OK && !own.count)
-        status = sc_invalid("%s:%zu: no shapes follow the header", file_name, header_line);
+static const sc_table_kind shape_list = {.what = "a shape list",
+                                         .header = "a column n, such as n,k,batch,dtype",
+                                         .most_bytes = 64 << 20,
+                                         .most_rows = SC_MOST_SHAPES,
+                                         .is_header = is_header,
+                                         .take_header = take_header};
+
+/* Reads `bytes`, or the file if they are NULL. Nothing of a faulty list is kept. */
+static shapecut_status read_list(const char *path, const char *bytes, size_t size, sc_shapes *shapes) {
+    list_reader reader = {0};
+    sc_table_reader table = {.kind = &shape_list, .path = path, .state = &reader};
+    shapecut_status status =
+        bytes ? sc_table_reader_open_bytes(&table, bytes, size) : sc_table_reader_open(&table);
+    const size_t header_line = table.line;
     if (status == SHAPECUT_OK)
-        append_all(&own, shapes);
-    sc_shapes_free(&own);
+        status = sc_table_reader_rows(&table, take_row);
+    if (status == SHAPECUT_OK && !reader.shapes.count)
+        status = sc_invalid("%s:%zu: no shapes follow the header", path, header_line);
+    if (status == SHAPECUT_OK)
+        append_all(&reader.shapes, shapes);
+    sc_shapes_free(&reader.shapes);
+    sc_table_reader_close(&table);
     return status;
 }
 
 shapecut_status sc_shapes_parse(const char *file_name, const char *bytes, size_t size, sc_shapes *shapes) {
-    sc_buffer text = {0};
-    shapecut_status status = sc_text_decode(file_name, bytes, size, &text);
-    if (status == SHAPECUT_OK)
-        status = read_rows(file_name, text.data, shapes);
-    sc_buffer_free(&text);
-    return status;
+    return read_list(file_name, bytes ? bytes : "", size, shapes);
 }
 
 shapecut_status sc_shapes_read(const char *path, sc_shapes *shapes) {
-    sc_buffer text = {0};
-    shapecut_status status = sc_text_read(path, MOST_BYTES, &text);
-    if (status == SHAPECUT_OK)
-        status = read_rows(path, text.data, shapes);
-    sc_buffer_free(&text);
-    return status;
+    return read_list(path, NULL, 0, shapes);
 }

@@ -32,4 +32,7 @@ shapecut_status sc_shapes_parse(const char *file_name, const char *bytes, size_t
 
 void sc_shapes_free(sc_shapes *shapes);
 
+/* As sc_problem_set, for a cell of any table: a number may be in the forms of sc_number_whole. */
+shapecut_status sc_problem_set_cell(sc_problem *problem, sc_key key, const char *cell);
+
 #endif

@@ -1,12 +1,9 @@
 #include "gen/support/csv.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define FORMULA_STARTS "=+-@"
-
-enum { MOST_TITLE_LINES = 100 };
 
 /* The length of the blank at `at`, or 0. Text pasted from a web page has no-break spaces. */
 static size_t blank_bytes(const char *at, char separator) {
@@ -21,7 +18,7 @@ static const char *past_blanks(const char *at, char separator) {
     return at;
 }
 
-/* Cells are printed, so they may not steer a terminal. */
+/* Cells get printed, so control characters, which could steer a terminal, become spaces. */
 static char *trimmed(const char *text) {
     const char *start = past_blanks(text, '\0'), *end = start;
     for (const char *at = start; *at; at = past_blanks(at, '\0'))
@@ -84,69 +81,8 @@ bool sc_csv_at_comment(const sc_csv *csv) {
     return *past_blanks(csv->at, csv->separator) == '#';
 }
 
-bool sc_csv_same_title(const char *a, const char *b) {
-    for (;; a++, b++) {
-        a += strspn(a, " _-");
-        b += strspn(b, " _-");
-        if (tolower((unsigned char)*a) != tolower((unsigned char)*b))
-            return false;
-        if (!*a)
-            return true;
-    }
-}
-
-bool sc_csv_says_nothing(const sc_strings *cells) {
-    for (size_t i = 0; i < cells->count; i++)
-        if (*cells->items[i] && (i || *cells->items[i] != '#'))
-            return false;
-    return true;
-}
-
-shapecut_status sc_csv_check_width(const sc_strings *cells, size_t width) {
-    for (size_t i = width; i < cells->count; i++)
-        if (*cells->items[i])
-            return sc_invalid("the row has %zu cells, but the header has %zu; write numbers in plain digits, "
-                              "and put quotes around text that holds the separator",
-                              cells->count, width);
-    return SHAPECUT_OK;
-}
-
-/* A spreadsheet may save a million empty rows. */
-shapecut_status sc_csv_check_length(const char *file_name, const char *text, const char *what,
-                                    size_t most_rows) {
-    size_t rows = 0;
-    for (sc_csv csv = {.at = text, .line = 1}; *csv.at; sc_csv_skip_line(&csv)) {
-        const char first = csv.at[strspn(csv.at, SC_CSV_SEPARATORS " \"")];
-        if (first && first != '\n' && first != '#' && rows++ > most_rows)
-            return sc_invalid("%s:%zu: %s has at most %zu rows", file_name, csv.line, what, most_rows);
-    }
-    return SHAPECUT_OK;
-}
-
-/* A first cell of "#" alone is the title of a column of row numbers, if the rest of the line is a header. */
-static bool at_header(const sc_csv *csv, sc_csv_judge is_header, const void *state) {
-    sc_csv trial = *csv;
-    sc_strings cells = {0};
-    const bool found = sc_csv_read(&trial, &cells) == SHAPECUT_OK && is_header(state, &cells) &&
-                       (!sc_csv_at_comment(csv) || strcmp(cells.items[0], "#") == 0);
-    sc_strings_free(&cells);
-    return found;
-}
-
-bool sc_csv_find_header(const char *text, sc_csv_judge is_header, const void *state, sc_csv *csv) {
-    *csv = (sc_csv){.at = text, .line = 1};
-    for (int titles = 0; *csv->at && titles <= MOST_TITLE_LINES; sc_csv_skip_line(csv)) {
-        for (const char *separator = SC_CSV_SEPARATORS; *separator && *csv->at != '\n'; separator++) {
-            csv->separator = *separator;
-            if (at_header(csv, is_header, state))
-                return true;
-        }
-        titles += !sc_csv_at_comment(csv) && *csv->at != '\n';
-    }
-    return false;
-}
-
-/* Text that has apostrophes before such a start gets one more, so that it too reads back as it was. */
+/* Whether the text starts like a formula. Leading apostrophes are passed over, so that '=1 is written as ''=1
+ * and reads back as it was. */
 static bool needs_guard(const char *text) {
     while (*text && (*text == '\'' || (unsigned char)*text <= ' '))
         text++;

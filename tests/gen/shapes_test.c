@@ -103,6 +103,31 @@ Test(shapes, a_fault_is_named_with_its_line) {
     assert_refused(half_a_unit, sizeof half_a_unit - 1, "list.csv:2: this is not text");
 }
 
+static const char *repeated(const char *text, size_t times) {
+    sc_buffer all = {0};
+    for (size_t i = 0; i < times; i++)
+        sc_buffer_printf(&all, "%s", text);
+    return test_keep(all.data);
+}
+
+Test(shapes, a_title_or_a_header_beyond_its_limit_is_told_the_limit) {
+    const char *file = test_text("%sn,k,dtype\n1,1,f32\n", repeated("title\n", 100));
+    ASSERT_CONTAINS(listing(file, strlen(file)), "linear n=1 k=1");
+    file = test_text("title\n%s", file);
+    assert_refused(file, strlen(file), "list.csv:101: there is no header with a column n");
+    assert_refused(file, strlen(file), "a title above it has at most 100 lines");
+
+    file = test_text("%sn,k,dtype\n%s1,1,f32\n", repeated("x,", 16381), repeated(",", 16381));
+    ASSERT_CONTAINS(listing(file, strlen(file)), "linear n=1 k=1");
+    const char *const too_wide[] = {
+        test_text("title\n%sn,k,dtype\n", repeated("x,", 16400)),
+        test_text("title\nn,k,dtype%s\n1,1,f32\nn,k,dtype\n2,2,f32\n", repeated(",x", 16400)),
+        test_text("n,k,dtype\n1,1,f32%s\n", repeated(",", 16400)),
+    };
+    for (size_t i = 0; i < SC_COUNT(too_wide); i++)
+        assert_refused(too_wide[i], strlen(too_wide[i]), "list.csv:2: a row has at most 16384 cells");
+}
+
 Test(shapes, the_empty_rows_of_a_whole_sheet_do_not_count) {
     char *file = test_text("n,k,dtype\n1,1,f32%*s", 1 << 20, "");
     memset(strchr(file, ' '), '\n', 1 << 20);
