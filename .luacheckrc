@@ -5,4 +5,4 @@ exclude_files = { "tests/fixtures/released" }
 
 -- The sandbox has no files, processes or clock, and adds some functions of its own.
 not_globals = { "io", "os", "debug", "package", "dofile", "loadfile" }
-read_globals = { "merge", "modules", "render" }
+read_globals = { "locate", "merge", "modules", "render" }

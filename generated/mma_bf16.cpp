@@ -26,7 +26,7 @@ struct alignas(8) Quad {
 #define UNROLL
 #define NO_UNROLL
 
-// As in runtime/emulator.h.
+// As in runtime/drivers/emulator.h.
 struct EmulatedThread {
     u32 thread, block[3], grid[3], cluster_rank;
     u8 *const *shared;

@@ -76,15 +76,21 @@ static shapecut_status read_script(sc_sandbox *sandbox, const char *root, const 
     return load_script(read, is_template);
 }
 
-static shapecut_status read_folder(sc_sandbox *sandbox, const char *root, const char *folder) {
+/* Only pieces/ has folders of its own, which are added to `folders`. A name that is no folder is passed over.
+ */
+static shapecut_status read_folder(sc_sandbox *sandbox, const char *root, const char *folder,
+                                   sc_strings *folders) {
     char *path = sc_sprintf("%s/%s", root, folder);
     sc_strings files = {0};
     struct stat about;
     shapecut_status status = SHAPECUT_OK;
     if (stat(path, &about) == 0 && S_ISDIR(about.st_mode))
         status = sc_folder_list(path, &files);
-    for (size_t i = 0; status == SHAPECUT_OK && i < files.count; i++)
+    for (size_t i = 0; status == SHAPECUT_OK && i < files.count; i++) {
         status = read_script(sandbox, root, folder, files.items[i]);
+        if (strcmp(folder, "pieces") == 0)
+            *SC_PUSH(folders) = sc_sprintf("%s/%s", folder, files.items[i]);
+    }
     sc_strings_free(&files);
     free(path);
     return status;
@@ -95,7 +101,7 @@ static shapecut_status read_root(sc_sandbox *sandbox, const char *root) {
     sc_strings folders = {0};
     shapecut_status status = sc_folder_list(root, &folders);
     for (size_t i = 0; status == SHAPECUT_OK && i < folders.count; i++)
-        status = read_folder(sandbox, root, folders.items[i]);
+        status = read_folder(sandbox, root, folders.items[i], &folders);
     sc_strings_free(&folders);
     for (size_t i = before; i < sandbox->scripts.count; i++)
         sandbox->scripts.items[i].added = before > 0;
@@ -107,16 +113,26 @@ static shapecut_status read_root(sc_sandbox *sandbox, const char *root) {
     return SHAPECUT_OK;
 }
 
+/* Of two with one name, that of the later folder. */
+static const script *find_script(const sc_sandbox *sandbox, const char *name) {
+    const script *found = NULL;
+    for (size_t i = 0; i < sandbox->scripts.count; i++)
+        if (strcmp(sandbox->scripts.items[i].name, name) == 0)
+            found = &sandbox->scripts.items[i];
+    return found;
+}
+
+static int has_file(lua_State *lua) {
+    lua_pushboolean(lua, find_script(sandbox_of(lua), luaL_checkstring(lua, 1)) != NULL);
+    return 1;
+}
+
 /* Pushes the compiled script, from the cache in the registry if it is there. */
 static void push_script(lua_State *lua, const char *name) {
     luaL_getsubtable(lua, LUA_REGISTRYINDEX, "scripts");
     if (lua_getfield(lua, -1, name) == LUA_TNIL) {
         lua_pop(lua, 1);
-        const sc_sandbox *sandbox = sandbox_of(lua);
-        const script *found = NULL;
-        for (size_t i = 0; i < sandbox->scripts.count; i++)
-            if (strcmp(sandbox->scripts.items[i].name, name) == 0)
-                found = &sandbox->scripts.items[i];
+        const script *found = find_script(sandbox_of(lua), name);
         if (!found)
             luaL_error(lua, "there is no %s among the templates", name);
         else if (luaL_loadbufferx(lua, found->lua.data, found->lua.size, found->path, "t") != LUA_OK)
@@ -198,7 +214,8 @@ static int module_set(lua_State *lua) {
     lua_newtable(lua);
     for (size_t i = 0; i < sandbox->scripts.count; i++) {
         const char *name = sandbox->scripts.items[i].name;
-        if (strncmp(name, prefix, strlen(prefix)) != 0 || !ends_with(name, ".lua"))
+        if (strncmp(name, prefix, strlen(prefix)) != 0 || !ends_with(name, ".lua") ||
+            strchr(name + strlen(prefix), '/'))
             continue;
         lua_pushlstring(lua, name + strlen(prefix), strlen(name) - strlen(prefix) - strlen(".lua"));
         lua_pushboolean(lua, true);
@@ -224,7 +241,8 @@ static int furnish(lua_State *lua) {
     lua_register(lua, "render", render);
     push_script(lua, "core/prelude.lua");
     lua_pushcfunction(lua, module_set);
-    lua_call(lua, 1, 0);
+    lua_pushcfunction(lua, has_file);
+    lua_call(lua, 2, 0);
     lua_pushglobaltable(lua);
     make_scope(lua, lua_gettop(lua));
     return 0;

@@ -64,6 +64,25 @@ local function complete_maps(maps)
     return complete
 end
 
+-- Gives the scope `import` and `import_text`, and returns the list to which they add their text.
+local function open_imports(scope)
+    local imported, seen = {}, {}
+    function scope.import_text(text)
+        if not seen[text] then
+            seen[text] = true
+            table.insert(imported, text)
+        end
+    end
+    function scope.import(name, variables)
+        local file = locate(name)
+        if not seen[file] then
+            seen[file] = true
+            scope.import_text(render(file, variables and merge(scope, variables) or scope))
+        end
+    end
+    return imported
+end
+
 local emit = {}
 
 ---Spells out the guards of a launch or a general kernel for the host, with one for each value.
@@ -90,8 +109,10 @@ function emit.source(chosen)
     local family, job, launch = chosen.family, chosen.job, chosen.launch
     local op, target = catalogue.op(family.op), job.target
     local scope = merge(job, chosen.shape, { util = util })
+    local imported = open_imports(scope)
     local kernel = render(family.template, scope)
-    local paragraphs = util.extend(util.extend({}, primitives(target)), library.split(op.library(scope)))
+    scope.import_text(op.library(scope, #imported > 0))
+    local paragraphs = util.extend(util.extend({}, primitives(target)), library.split(table.concat(imported, "\n")))
     local entry = { target = target, launch = launch, name = ("%s_%s_%s"):format(op.name, family.name, job.label) }
     entry.prepare, entry.util = job.prepare, util
     op.complete_launch(job, launch)

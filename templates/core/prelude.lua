@@ -1,6 +1,7 @@
--- Runs first, and takes away whatever could make two runs differ.
-local module_set = ...
-local raw_next, raw_setmetatable = next, setmetatable
+-- Runs first. It gives templates their global functions, and takes away whatever could make two runs differ.
+local module_set, has_file = ...
+local raw_next, raw_setmetatable, raw_require, raw_render = next, setmetatable, require, render
+local renamed_files = require("core.aliases").files
 
 local function in_order(a, b)
     if type(a) ~= type(b) then
@@ -55,6 +56,26 @@ function _G.modules(folder)
         names[#names + 1] = name
     end
     return names
+end
+
+---The name under which a file is found today, which differs only if it has been renamed.
+---@param file string
+---@return string
+function _G.locate(file)
+    return renamed_files[file] and not has_file(file) and renamed_files[file] or file
+end
+
+---@param name string such as "pieces.linear.reader"
+---@return any module
+function _G.require(name)
+    return raw_require(locate(name:gsub("%.", "/") .. ".lua"):sub(1, -#".lua" - 1))
+end
+
+---@param file string
+---@param variables table
+---@return string text
+function _G.render(file, variables)
+    return raw_render(locate(file), variables)
 end
 
 _G.next = nil

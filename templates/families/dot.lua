@@ -1,8 +1,8 @@
-local generals = require("pieces.generals")
-local overlap = require("pieces.overlap")
-local partials = require("pieces.partials")
-local reader = require("pieces.reader")
-local ring = require("pieces.ring")
+local generals = require("pieces.linear.generals")
+local overlap = require("pieces.linear.chaining")
+local partials = require("pieces.linear.partials")
+local reader = require("pieces.linear.reader")
+local ring = require("pieces.linear.register_pipeline")
 local util = require("core.util")
 
 local MOST_BATCH = 8

@@ -1,9 +1,9 @@
-local generals = require("pieces.generals")
-local overlap = require("pieces.overlap")
-local partials = require("pieces.partials")
-local reader = require("pieces.reader")
-local ring = require("pieces.ring")
-local tiles = require("pieces.tiles")
+local generals = require("pieces.linear.generals")
+local overlap = require("pieces.linear.chaining")
+local partials = require("pieces.linear.partials")
+local reader = require("pieces.linear.reader")
+local ring = require("pieces.linear.register_pipeline")
+local tiles = require("pieces.linear.tiles")
 local util = require("core.util")
 
 local mma = {

@@ -1,5 +1,5 @@
 local catalogue = require("core.catalogue")
-local repack = require("pieces.repack")
+local repack = require("pieces.quant.repack")
 
 local retile = {
     contract = 1,

@@ -1,8 +1,8 @@
-local generals = require("pieces.generals")
-local overlap = require("pieces.overlap")
-local partials = require("pieces.partials")
-local reader = require("pieces.reader")
-local tiles = require("pieces.tiles")
+local generals = require("pieces.linear.generals")
+local overlap = require("pieces.linear.chaining")
+local partials = require("pieces.linear.partials")
+local reader = require("pieces.linear.reader")
+local tiles = require("pieces.linear.tiles")
 local util = require("core.util")
 
 local MOST_K = 1 << 24 -- so that offsets within a strip fit in an int

@@ -1,9 +1,9 @@
-local cuts = require("pieces.cuts")
-local generals = require("pieces.generals")
-local inbox = require("pieces.inbox")
-local reader = require("pieces.reader")
-local rings = require("pieces.rings")
-local rounded = require("pieces.rounded")
+local cuts = require("pieces.hopper.cost_model")
+local generals = require("pieces.linear.generals")
+local inbox = require("pieces.hopper.cluster_reduce")
+local reader = require("pieces.linear.reader")
+local rings = require("pieces.hopper.tma_pipeline")
+local rounded = require("pieces.hopper.dequantise")
 local util = require("core.util")
 
 local CUTS_TRIED = 12

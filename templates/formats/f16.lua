@@ -1,1 +1,1 @@
-return require("pieces.numbers").float_format(5, 10)
+return require("pieces.quant.reference").float_format(5, 10)

@@ -1,1 +1,1 @@
-return require("pieces.numbers").float_format(8, 23)
+return require("pieces.quant.reference").float_format(8, 23)

@@ -1,5 +1,5 @@
 -- GGUF MXFP4: e, qs[16]. A weight is 2^(e - 128) * T[q], where T is twice the E2M1 values. qs is as in q4_0.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 local SIZES = { 0, 1, 2, 3, 4, 6, 8, 12 }
 
@@ -25,13 +25,13 @@ DEVICE void mxfp4_quantise(const float *values, u8 *block) {
 }
 ]],
     values = function(block)
-        local scale = 2.0 ^ (numbers.bits(block, 0, 0, 8) - 128)
-        return numbers.tabulate(32, function(i)
-            local q = numbers.bits(block, 1 + i % 16, i // 16 * 4, 4)
+        local scale = 2.0 ^ (reference.bits(block, 0, 0, 8) - 128)
+        return reference.tabulate(32, function(i)
+            local q = reference.bits(block, 1 + i % 16, i // 16 * 4, 4)
             return scale * SIZES[q % 8 + 1] * (q < 8 and 1 or -1)
         end)
     end,
     random = function(draw)
-        return string.char(123 + draw(4)) .. numbers.random_bytes(draw, 16)
+        return string.char(123 + draw(4)) .. reference.random_bytes(draw, 16)
     end,
 }

@@ -1,5 +1,5 @@
 -- GGUF Q4_0: d, qs[16]. A weight is d * (q - 8). Byte j of qs holds weights j and j + 16.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 32, block_bytes = 18, scale_type = "f16",
@@ -16,12 +16,12 @@ DEVICE void q4_0_quantise(const float *values, u8 *block) {
 }
 ]],
     values = function(block)
-        local d = numbers.f16(block, 0)
-        return numbers.tabulate(32, function(i)
-            return d * (numbers.bits(block, 2 + i % 16, i // 16 * 4, 4) - 8)
+        local d = reference.f16(block, 0)
+        return reference.tabulate(32, function(i)
+            return d * (reference.bits(block, 2 + i % 16, i // 16 * 4, 4) - 8)
         end)
     end,
     random = function(draw)
-        return numbers.random_signed_f16(draw, -3) .. numbers.random_bytes(draw, 16)
+        return reference.random_signed_f16(draw, -3) .. reference.random_bytes(draw, 16)
     end,
 }

@@ -1,6 +1,6 @@
 -- GGUF Q4_K: d, dmin, s[12], qs[128]. A weight is d * scale * q - dmin * min.
-local k_quant = require("pieces.k_quant")
-local numbers = require("pieces.numbers")
+local k_quant = require("pieces.quant.k_quant")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 144, scale_type = "f16",
@@ -21,6 +21,6 @@ DEVICE void q4_k_quantise(const float *values, u8 *block) { k_quant_quantise(val
         return k_quant.values(block, 16, function() return 0 end)
     end,
     random = function(draw)
-        return numbers.random_f16(draw, -8) .. numbers.random_f16(draw, -5) .. numbers.random_bytes(draw, 140)
+        return reference.random_f16(draw, -8) .. reference.random_f16(draw, -5) .. reference.random_bytes(draw, 140)
     end,
 }

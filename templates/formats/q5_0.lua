@@ -1,5 +1,5 @@
 -- GGUF Q5_0: d, qh[4], qs[16]. A weight is d * (q - 16). qs is as in q4_0, and bit i of qh is weight i's fifth.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 32, block_bytes = 22, scale_type = "f16",
@@ -18,13 +18,13 @@ DEVICE void q5_0_quantise(const float *values, u8 *block) {
 }
 ]],
     values = function(block)
-        local d = numbers.f16(block, 0)
-        return numbers.tabulate(32, function(i)
-            local q = numbers.bits(block, 6 + i % 16, i // 16 * 4, 4) + 16 * numbers.bits(block, 2 + i // 8, i % 8, 1)
+        local d = reference.f16(block, 0)
+        return reference.tabulate(32, function(i)
+            local q = reference.bits(block, 6 + i % 16, i // 16 * 4, 4) + 16 * reference.bits(block, 2 + i // 8, i % 8, 1)
             return d * (q - 16)
         end)
     end,
     random = function(draw)
-        return numbers.random_signed_f16(draw, -4) .. numbers.random_bytes(draw, 20)
+        return reference.random_signed_f16(draw, -4) .. reference.random_bytes(draw, 20)
     end,
 }

@@ -1,5 +1,5 @@
 -- GGUF Q5_1: d, m, qh[4], qs[16]. A weight is d * q + m, with the codes as in q5_0.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 32, block_bytes = 24, scale_type = "f16",
@@ -21,14 +21,14 @@ DEVICE void q5_1_quantise(const float *values, u8 *block) {
 }
 ]],
     values = function(block)
-        local d, m = numbers.f16(block, 0), numbers.f16(block, 2)
-        return numbers.tabulate(32, function(i)
-            local q = numbers.bits(block, 8 + i % 16, i // 16 * 4, 4) + 16 * numbers.bits(block, 4 + i // 8, i % 8, 1)
+        local d, m = reference.f16(block, 0), reference.f16(block, 2)
+        return reference.tabulate(32, function(i)
+            local q = reference.bits(block, 8 + i % 16, i // 16 * 4, 4) + 16 * reference.bits(block, 4 + i // 8, i % 8, 1)
             return d * q + m
         end)
     end,
     random = function(draw)
-        local negative_m = string.pack("<I2", 0x8000 | string.unpack("<I2", numbers.random_f16(draw, 0)))
-        return numbers.random_f16(draw, -4) .. negative_m .. numbers.random_bytes(draw, 20)
+        local negative_m = string.pack("<I2", 0x8000 | string.unpack("<I2", reference.random_f16(draw, 0)))
+        return reference.random_f16(draw, -4) .. negative_m .. reference.random_bytes(draw, 20)
     end,
 }

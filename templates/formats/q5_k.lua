@@ -1,6 +1,6 @@
 -- GGUF Q5_K: d, dmin, s[12], qh[32], qs[128]. As q4_k, and bit j of qh[l] is the fifth of weight l of group j.
-local k_quant = require("pieces.k_quant")
-local numbers = require("pieces.numbers")
+local k_quant = require("pieces.quant.k_quant")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 176, scale_type = "f16",
@@ -19,9 +19,9 @@ DEVICE float q5_k_minimum(Block block, int group) { return k_quant_field(block, 
 DEVICE void q5_k_quantise(const float *values, u8 *block) { k_quant_quantise(values, block, 31, 48); }
 ]],
     values = function(block)
-        return k_quant.values(block, 48, function(i) return numbers.bits(block, 16 + i % 32, i // 32, 1) end)
+        return k_quant.values(block, 48, function(i) return reference.bits(block, 16 + i % 32, i // 32, 1) end)
     end,
     random = function(draw)
-        return numbers.random_f16(draw, -9) .. numbers.random_f16(draw, -5) .. numbers.random_bytes(draw, 172)
+        return reference.random_f16(draw, -9) .. reference.random_f16(draw, -5) .. reference.random_bytes(draw, 172)
     end,
 }

@@ -1,5 +1,5 @@
 -- GGUF Q6_K: ql[128], qh[64], int8 scale[16], d. A weight is d * scale * (q - 32), with a scale for each 16.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 210, scale_type = "f16",
@@ -31,15 +31,15 @@ DEVICE void q6_k_quantise(const float *values, u8 *block) {
 }
 ]],
     values = function(block)
-        local d = numbers.f16(block, 208)
-        return numbers.tabulate(256, function(i)
+        local d = reference.f16(block, 208)
+        return reference.tabulate(256, function(i)
             local h, g, l = i // 128, i % 128 // 32, i % 32
-            local q = numbers.bits(block, 64 * h + 32 * (g % 2) + l, g // 2 * 4, 4)
-                + 16 * numbers.bits(block, 128 + 32 * h + l, 2 * g, 2)
-            return d * numbers.signed_byte(block, 192 + i // 16) * (q - 32)
+            local q = reference.bits(block, 64 * h + 32 * (g % 2) + l, g // 2 * 4, 4)
+                + 16 * reference.bits(block, 128 + 32 * h + l, 2 * g, 2)
+            return d * reference.signed_byte(block, 192 + i // 16) * (q - 32)
         end)
     end,
     random = function(draw)
-        return numbers.random_bytes(draw, 208) .. numbers.random_signed_f16(draw, -11)
+        return reference.random_bytes(draw, 208) .. reference.random_signed_f16(draw, -11)
     end,
 }

@@ -1,5 +1,5 @@
 -- GGUF Q8_0: d, int8[32]. A weight is d * q.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 32, block_bytes = 34, scale_type = "f16",
@@ -16,10 +16,10 @@ DEVICE void q8_0_quantise(const float *values, u8 *block) {
 }
 ]],
     values = function(block)
-        local d = numbers.f16(block, 0)
-        return numbers.tabulate(32, function(i) return d * numbers.signed_byte(block, 2 + i) end)
+        local d = reference.f16(block, 0)
+        return reference.tabulate(32, function(i) return d * reference.signed_byte(block, 2 + i) end)
     end,
     random = function(draw)
-        return numbers.random_f16(draw, -7) .. numbers.random_bytes(draw, 32)
+        return reference.random_f16(draw, -7) .. reference.random_bytes(draw, 32)
     end,
 }

@@ -1,6 +1,6 @@
 -- y = x W^T + bias, summed in f32 and rounded once. It may also normalise x first, gate a second product with the
 -- first, and add a residual.
-local activations = require("pieces.activations")
+local activations = require("pieces.pointwise.activations")
 local catalogue = require("core.catalogue")
 local util = require("core.util")
 
@@ -126,24 +126,25 @@ function linear.values(job)
     })
 end
 
----@param scope table the job and the variant's shape
+-- The pieces that each field of a config stands for, in a family that imports none. Such a family may have its own copies
+-- of them, so these are the names that it would know.
+local IMPLIED_PIECES = {
+    { "fused", "activations", "norm" }, { "reader", "codes", "weights", "values", "inputs" }, { "tiles", "tiles" },
+    { "rounded", "rounded" }, { "partials", "partials" }, { "warpgroup", "warpgroup" }, { "inbox", "inbox" }, { "rings", "rings" },
+}
+
+---@param scope table the job and the variant's config
+---@param imports boolean whether the family's template imports its pieces
 ---@return string
-function linear.library(scope)
-    local pieces = { "pieces/operands.cu.in" }
+function linear.library(scope, imports)
     scope.scope = scope
-    if scope.fused then
-        util.extend(pieces, { "pieces/activations.cu.in", "pieces/norm.cu.in" })
+    scope.import(imports and "pieces/linear/operands.cu.in" or "pieces/operands.cu.in")
+    for _, implied in ipairs(imports and {} or IMPLIED_PIECES) do
+        for i = 2, scope[implied[1]] and #implied or 0 do
+            scope.import(("pieces/%s.cu.in"):format(implied[i]))
+        end
     end
-    if scope.reader then
-        util.extend(pieces, { "pieces/codes.cu.in", "pieces/weights.cu.in", "pieces/values.cu.in", "pieces/inputs.cu.in" })
-    end
-    for _, name in ipairs({ "tiles", "rounded", "partials", "warpgroup", "inbox", "rings" }) do
-        pieces[#pieces + 1] = scope[name] and ("pieces/%s.cu.in"):format(name) or nil
-    end
-    for i, piece in ipairs(pieces) do
-        pieces[i] = render(piece, scope)
-    end
-    return table.concat(pieces, "\n") .. "\n" .. scope.format.source
+    return scope.format.source
 end
 
 ---@param job table

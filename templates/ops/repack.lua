@@ -1,4 +1,4 @@
--- Moves an n by k matrix from the native layout to the repacked one of pieces/repack.lua, or back.
+-- Moves an n by k matrix from the native layout to the repacked one of pieces/quant/repack.lua, or back.
 local catalogue = require("core.catalogue")
 local util = require("core.util")
 

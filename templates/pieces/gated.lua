@@ -1,5 +1,5 @@
 -- What the ops `glu` and `glu_backward` share: some inputs and outputs of one shape, worked on element by element.
-local activations = require("pieces.activations")
+local activations = require("pieces.pointwise.activations")
 local catalogue = require("core.catalogue")
 local util = require("core.util")
 
@@ -43,7 +43,7 @@ return function(inputs, outputs, formula)
     end
 
     function op.library()
-        return render("pieces/activations.cu.in", {}) .. "\n" .. formula
+        return render("pieces/pointwise/activations.cu.in", {}) .. "\n" .. formula
     end
 
     function op.complete_launch(job, launch)

@@ -36,8 +36,9 @@ end
 
 local function library(scope)
     local texts = {
-        render("pieces/block.cu.in", { alignment = 1, paired = false }), render("pieces/codes.cu.in", { reader = { paired = false } }),
-        render("pieces/quantise.cu.in", {}), scope.format.source,
+        render("pieces/quant/block.cu.in", { alignment = 1, paired = false }),
+        render("pieces/quant/codes.cu.in", { reader = { paired = false } }),
+        render("pieces/quant/quantise.cu.in", {}), scope.format.source,
     }
     for _, format in ipairs(scope.sources) do
         table.insert(texts, format.source)

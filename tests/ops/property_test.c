@@ -234,6 +234,6 @@ Test(property, a_wrong_tail_is_caught) {
 }
 
 Test(property, a_wrong_bit_of_a_scale_is_caught) {
-    plant("pieces/codes.cu.in", "block_bytes(block, offset, 2)", "block_bytes(block, offset, 2) & ~4u");
+    plant("pieces/quant/codes.cu.in", "block_bytes(block, offset, 2)", "block_bytes(block, offset, 2) & ~4u");
     expect_red();
 }

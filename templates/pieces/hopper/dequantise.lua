@@ -1,5 +1,5 @@
--- Quantised weights rounded to 16 bits in registers, for pieces/rounded.cu.in.
-local reader = require("pieces.reader")
+-- Quantised weights rounded to 16 bits in registers, for pieces/hopper/dequantise.cu.in.
+local reader = require("pieces.linear.reader")
 local util = require("core.util")
 
 local rounded = {}

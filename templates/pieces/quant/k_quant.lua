@@ -1,5 +1,5 @@
 -- What q4_k and q5_k share: d, dmin, and twelve bytes that hold a 6-bit scale and minimum for each 32 weights.
-local numbers = require("pieces.numbers")
+local reference = require("pieces.quant.reference")
 
 local k_quant = {}
 
@@ -55,9 +55,9 @@ DEVICE void k_quant_quantise(const float *values, u8 *block, int top, int qs) {
 
 local function six_bits(block, field, group)
     if group < 4 then
-        return numbers.bits(block, 4 + 4 * field + group, 0, 6)
+        return reference.bits(block, 4 + 4 * field + group, 0, 6)
     end
-    return numbers.bits(block, 8 + group, 4 * field, 4) + 16 * numbers.bits(block, 4 * field + group, 6, 2)
+    return reference.bits(block, 8 + group, 4 * field, 4) + 16 * reference.bits(block, 4 * field + group, 6, 2)
 end
 
 ---@param block string
@@ -65,10 +65,10 @@ end
 ---@param fifth_bit fun(i: integer): integer
 ---@return number[]
 function k_quant.values(block, qs, fifth_bit)
-    local d, dmin = numbers.f16(block, 0), numbers.f16(block, 2)
-    return numbers.tabulate(256, function(i)
+    local d, dmin = reference.f16(block, 0), reference.f16(block, 2)
+    return reference.tabulate(256, function(i)
         local group = i // 32
-        local q = numbers.bits(block, qs + 32 * (group // 2) + i % 32, group % 2 * 4, 4) + 16 * fifth_bit(i)
+        local q = reference.bits(block, qs + 32 * (group // 2) + i % 32, group % 2 * 4, 4) + 16 * fifth_bit(i)
         return d * six_bits(block, 0, group) * q - dmin * six_bits(block, 1, group)
     end)
 end

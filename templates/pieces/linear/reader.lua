@@ -3,7 +3,7 @@
 -- A row is cut along k into chunks, and four lanes share a chunk, each with one part of it. A lane's weights come
 -- in steps of four, and in runs that lie together in the row. A sum does not care about the order of k, so no lane
 -- ever trades weights with another: x is read in whatever order suits the format.
-local repack = require("pieces.repack")
+local repack = require("pieces.quant.repack")
 local util = require("core.util")
 
 local reader = {}
@@ -42,7 +42,7 @@ end
 ---  shared: the chunks lie in shared memory. unaligned: nothing is known of addresses, strides or k.
 ---  held: load_inputs reads x at once, not as it is used. exact: L2 fetches no weights but those that a load asks for.
 ---  paired: of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, for a product that reads x by itself.
----  columns: that x needs of a tensor-core tile. Bands fill the others, as pieces/bands.cu.in explains.
+---  columns: that x needs of a tensor-core tile. Bands fill the others, as pieces/linear/group_columns.cu.in explains.
 ---@return Reader
 function reader.describe(job, options)
     local format = job.format

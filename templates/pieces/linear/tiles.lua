@@ -1,4 +1,4 @@
--- A warp's tensor-core tiles, for pieces/tiles.cu.in.
+-- A warp's tensor-core tiles, for pieces/linear/tiles.cu.in.
 local util = require("core.util")
 
 local tiles = {}

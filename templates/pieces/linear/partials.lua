@@ -1,4 +1,4 @@
--- Where the warps that split k leave their sums, for pieces/partials.cu.in.
+-- Where the warps that split k leave their sums, for pieces/linear/partials.cu.in.
 local util = require("core.util")
 
 ---@class PartialSizes

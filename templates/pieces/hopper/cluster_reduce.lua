@@ -1,4 +1,4 @@
--- Where the warpgroups and blocks that split k send their sums, for pieces/inbox.cu.in.
+-- Where the warpgroups and blocks that split k send their sums, for pieces/hopper/cluster_reduce.cu.in.
 local util = require("core.util")
 
 local PATCH_BYTES = 16 * 8 * 4

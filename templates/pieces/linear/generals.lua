@@ -1,6 +1,6 @@
 -- The patterns that general kernels of `linear` are made for.
 local catalogue = require("core.catalogue")
-local repack = require("pieces.repack")
+local repack = require("pieces.quant.repack")
 
 local function pattern(format, dtype, layout, fusion)
     return ("linear n=* k=* batch=* dtype=%s weights=%s bias=* residual=* launch=*%s%s layout=%s norm=%s glu=%s"):format(

@@ -1,4 +1,4 @@
--- The shared memory of pieces/rings.cu.in, and the maps by which the copy engine fills it.
+-- The shared memory of pieces/hopper/tma_pipeline.cu.in, and the maps by which the copy engine fills it.
 local util = require("core.util")
 
 local rings = {}

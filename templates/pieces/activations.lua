@@ -1,2 +1,0 @@
--- How kernels number the activations, as runtime/base/launch.h and pieces/activations.cu.in do.
-return { none = 0, gelu = 1, gelu_tanh = 2, silu = 3 }
