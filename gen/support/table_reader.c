@@ -134,8 +134,8 @@ static shapecut_status find_header(sc_table_reader *table) {
             "%s:%zu: there is no header with %s up to here, and a title above it has at most %d "
             "lines; start further lines with #",
             table->path, csv->line, table->kind->header, MOST_TITLE_LINES);
-    return sc_invalid("%s:1: there is no header with %s, so this is not %s", table->path, table->kind->header,
-                      table->kind->what);
+    return sc_invalid("%s:1: this is not %s: there is no header with %s", table->path, table->kind->what,
+                      table->kind->header);
 }
 
 /* ---- The rows ---- */

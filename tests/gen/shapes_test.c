@@ -79,8 +79,8 @@ static void assert_refused(const char *bytes, size_t size, const char *message) 
 
 Test(shapes, a_fault_is_named_with_its_line) {
     static const char *const faults[][2] = {
-        {"", "list.csv:1: there is no header with a column n"},
-        {"4096,4096,1,bf16\n", "list.csv:1: there is no header"},
+        {"", "list.csv:1: this is not a shape list: there is no header with a column n"},
+        {"4096,4096,1,bf16\n", "list.csv:1: this is not a shape list: there is no header"},
         {"title\nn,k,dtype\n\n", "list.csv:2: no shapes follow the header"},
         {"n,k,m,batch,dtype\n", "list.csv:1: the column 'batch' says the same as an earlier one"},
         {"n,k,dtype\r\n1,1,f32\r\n\r\n# c\r\n1,,f32\r\n", "list.csv:5: linear needs k"},
