@@ -2,6 +2,8 @@
 
 #include "autotune/measure/fixture.h"
 #include "autotune/measure/timing.h"
+#include "gen/support/number.h"
+#include "gen/support/overwrite.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -38,10 +40,15 @@ shapecut_status sc_parse_seconds(const char *option, const char *text, double *s
     *seconds = 0;
     if (!text)
         return SHAPECUT_OK;
-    char *unit = NULL;
-    const double number = strtod(text, &unit);
-    for (size_t i = 0; i < SC_COUNT(units); i++)
-        if (strcmp(unit + strspn(unit, " "), units[i].name) == 0 && number > 0 && number < 1e9) {
+    const size_t length = strcspn(text, "smh");
+    char *digits = sc_sprintf("%.*s", (int)length, text);
+    for (char *end = digits + length; end > digits && end[-1] == ' ';)
+        *--end = '\0';
+    double number = 0;
+    const bool is_number = sc_number_decimal(digits, &number) && !sc_number_is_ambiguous(digits);
+    free(digits);
+    for (size_t i = 0; is_number && i < SC_COUNT(units); i++)
+        if (strcmp(text + length, units[i].name) == 0 && number > 0 && number < 1e9) {
             *seconds = number * units[i].seconds;
             return SHAPECUT_OK;
         }
@@ -58,7 +65,7 @@ shapecut_status sc_check_writable(const char *path) {
     char *copy = sc_sprintf("%s", path);
     const int cause = access(exists ? path : dirname(copy), W_OK) == 0 ? 0 : errno;
     free(copy);
-    return cause ? sc_invalid("%s: %s", path, strerror(cause)) : SHAPECUT_OK;
+    return cause ? sc_invalid("%s: %s", path, strerror(cause)) : sc_refuse_overwrite(path);
 }
 
 void sc_status_show(const char *format, ...) {

@@ -24,7 +24,8 @@ shapecut_status sc_command_testbed(const sc_command *command, const char *device
 /* "90", "90s", "1.5m" or "2h". NULL gives 0. */
 shapecut_status sc_parse_seconds(const char *option, const char *text, double *seconds);
 
-/* Fails at once if a file cannot be written, rather than after minutes of measuring. NULL is allowed. */
+/* Fails at once if a file cannot be written or is an input, rather than after minutes of measuring. NULL is
+ * allowed. */
 shapecut_status sc_check_writable(const char *path);
 
 /* A line on standard error that rewrites itself on a terminal, and is otherwise printed now and then. It must

@@ -3,6 +3,7 @@
 #include "autotune/report/results.h"
 #include "cli/autotune_commands.h"
 #include "gen/support/files.h"
+#include "gen/support/overwrite.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -121,14 +122,21 @@ static shapecut_status read_inputs(const bench_options *options, bench_run *run)
     if (options->peer_column && !options->peer)
         return sc_invalid("--peer-column needs --peer FILE");
     SC_TRY(sc_parse_seconds("--time-limit", options->time_limit, &run->seconds));
-    SC_TRY(sc_check_writable(options->csv));
-    SC_TRY(sc_check_writable(options->svg));
     if (options->peer)
         SC_TRY(sc_peer_read(options->peer, options->peer_column, &run->peer));
     if (options->pack)
         return read_pack(options->pack, &run->pack);
     return sc_overlay_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped,
                            &run->overlay);
+}
+
+static shapecut_status check_outputs(const bench_options *options) {
+    SC_TRY(sc_check_writable(options->csv));
+    SC_TRY(sc_check_writable(options->svg));
+    if (options->csv && options->svg && strncmp(options->csv, "/dev/", strlen("/dev/")) != 0 &&
+        sc_same_file(options->csv, options->svg))
+        return sc_invalid("--csv and --svg both name %s; give each a file of its own", options->csv);
+    return SHAPECUT_OK;
 }
 
 /* NULL if there is no peer. */
@@ -143,7 +151,7 @@ static shapecut_status save(const char *path, void (*render)(const sc_report *, 
         return SHAPECUT_OK;
     sc_buffer text = {0};
     render(report, &text);
-    const shapecut_status status = sc_file_write(path, text.data, text.size);
+    const shapecut_status status = sc_output_write(path, &text);
     sc_buffer_free(&text);
     return status;
 }
@@ -190,6 +198,7 @@ static shapecut_status bench(const bench_options *options, sc_command *command, 
         return sc_invalid(
             "bench needs a problem in quotes, --shapes FILE or --model MODEL; see 'shapecut bench --help'");
     SC_TRY(read_inputs(options, run));
+    SC_TRY(check_outputs(options));
     add_both_modes(&command->shapes);
     SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
     if (!options->pack)

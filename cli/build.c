@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "gen/support/files.h"
+#include "gen/support/overwrite.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,7 @@ static shapecut_status build_pack(const build_options *options, const sc_command
         return sc_invalid("build needs -o FILE");
     if (!options->archs && !options->general_archs)
         return sc_invalid("build needs --arch, such as --arch sm_80,sm_90");
+    SC_TRY(sc_refuse_overwrite(options->output));
     sc_build *build = sc_build_begin(command->generator, command->compiler, &command->tunings);
     sc_buffer pack = {0};
     shapecut_status status = add_targets(build, options, command, true);
@@ -50,7 +52,7 @@ static shapecut_status build_pack(const build_options *options, const sc_command
     if (status == SHAPECUT_OK)
         status = sc_build_finish(build, show_progress, &pack);
     if (status == SHAPECUT_OK)
-        status = sc_file_write(options->output, pack.data, pack.size);
+        status = sc_output_write(options->output, &pack);
     sc_buffer_free(&pack);
     sc_build_free(build);
     return status;

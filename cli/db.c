@@ -1,12 +1,12 @@
 #include "autotune/db/export.h"
 #include "cli/autotune_commands.h"
 #include "gen/support/files.h"
+#include "gen/support/overwrite.h"
 #include "gen/support/table_printer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* Starts as {0}. */
 typedef struct {
@@ -40,7 +40,8 @@ static shapecut_status open_to_read(db_run *run) {
 typedef enum { FRESH, CHANGED, GONE } source_state;
 
 /* What the templates make of a row today. Only `tune`, on the device, can judge its driver and compiler. A
- * mistake in a template is an error, or it would pass for the end of all its variants. */
+ * mistake in a template is an error: taking it to mean GONE would let `prune` delete all of the family's
+ * rows. */
 static shapecut_status judge_source(sc_generator *generator, const sc_row *row, source_state *state) {
     sc_problem problem;
     sc_target target;
@@ -95,20 +96,12 @@ static shapecut_status show(db_run *run) {
     return status;
 }
 
-static bool is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static shapecut_status export(db_run *run) {
     SC_TRY(open_to_read(run));
-    if (run->output && is_same_file(run->output, run->path))
-        return sc_invalid("%s: the export would replace the database itself", run->output);
     sc_buffer text = {0};
     shapecut_status status = sc_export(run->database, run->filter, &text);
     if (status == SHAPECUT_OK && run->output)
-        status = sc_file_write(run->output, text.data, text.size);
+        status = sc_output_write(run->output, &text);
     else if (status == SHAPECUT_OK)
         fwrite(text.data, 1, text.size, stdout);
     sc_buffer_free(&text);
@@ -128,7 +121,7 @@ static shapecut_status merge_row(void *state, const sc_row *row) {
 static shapecut_status merge_file(const db_run *run, const char *path) {
     sc_database *source = NULL;
     SC_TRY(sc_database_open_any(path, &source));
-    shapecut_status status = SHAPECUT_OK;
+    shapecut_status status = sc_database_verify(source);
     for (sc_table table = 0; status == SHAPECUT_OK && table < SC_TABLE_COUNT; table++)
         status =
             sc_database_visit(source, table, run->filter, merge_row, &(destination){run->database, table});
@@ -151,7 +144,7 @@ static shapecut_status merge(db_run *run) {
     SC_TRY(sc_database_begin(run->database));
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 1; status == SHAPECUT_OK && i < arguments->count; i++)
-        if (!is_same_file(arguments->items[i], run->path))
+        if (!sc_same_file(arguments->items[i], run->path))
             status = merge_file(run, arguments->items[i]);
     return sc_database_end(run->database, status);
 }
@@ -160,11 +153,11 @@ typedef struct {
     sc_generator *generator;
     sc_table table;
     sc_rows useless;
-} sieve;
+} pruning;
 
 /* A stale winner stays, since it still selects its parameters. */
-static shapecut_status sift(void *state, const sc_row *row) {
-    sieve *found = state;
+static shapecut_status list_if_useless(void *state, const sc_row *row) {
+    pruning *found = state;
     source_state source = GONE;
     SC_TRY(judge_source(found->generator, row, &source));
     if (source == GONE ||
@@ -174,8 +167,8 @@ static shapecut_status sift(void *state, const sc_row *row) {
 }
 
 static shapecut_status prune_table(const db_run *run, sc_table table, size_t *count) {
-    sieve found = {.generator = run->command.generator, .table = table};
-    shapecut_status status = sc_database_visit(run->database, table, run->filter, sift, &found);
+    pruning found = {.generator = run->command.generator, .table = table};
+    shapecut_status status = sc_database_visit(run->database, table, run->filter, list_if_useless, &found);
     for (size_t i = 0; status == SHAPECUT_OK && i < found.useless.count; i++)
         status = sc_database_remove(run->database, table, &found.useless.items[i]);
     *count = found.useless.count;

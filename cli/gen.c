@@ -47,7 +47,7 @@ static shapecut_status write_source(const request *asked, const char *variant, c
     sc_buffer_printf(&path, "%s.%s", asked->target.arch, strcmp(language, "cuda") == 0 ? "cu" : extension);
     shapecut_status status = sc_folder_make(asked->options->folder);
     if (status == SHAPECUT_OK)
-        status = sc_file_write(path.data, source->text.data, source->text.size);
+        status = sc_output_write(path.data, &source->text);
     if (status == SHAPECUT_OK)
         puts(path.data);
     sc_buffer_free(&path);

@@ -3,6 +3,7 @@
 #include "autotune/search/tuner.h"
 #include "cli/autotune_commands.h"
 #include "gen/support/files.h"
+#include "gen/support/overwrite.h"
 #include "gen/support/table_printer.h"
 
 #include <inttypes.h>
@@ -218,7 +219,7 @@ static shapecut_status write_pack(const char *path, const sc_shapes *shapes, tun
     signal(SIGTERM, SIG_DFL);
     shapecut_status status = sc_testbed_pack(&run->testbed, &tunings, shapes, SC_GENERALS_TOO, &pack);
     if (status == SHAPECUT_OK)
-        status = sc_file_write(path, pack.data, pack.size);
+        status = sc_output_write(path, &pack);
     sc_buffer_free(&pack);
     return status;
 }
@@ -228,6 +229,7 @@ static shapecut_status tune(const tune_options *options, sc_command *command, tu
     SC_TRY(open_devices(options, command, run));
     SC_TRY(sc_overlay_open(options->tunings.path, SC_WRITE_OR_DEFAULT, !options->tunings.no_shipped,
                            &run->overlay));
+    SC_TRY(sc_refuse_overwrite(options->output));
     SC_TRY(run_searches(&command->shapes, run));
     print_table(run);
     SC_TRY(sum_up(run));

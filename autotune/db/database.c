@@ -2,10 +2,13 @@
  * file system do not have. */
 #include "autotune/db/database.h"
 
+#include "gen/support/overwrite.h"
+
 #include <float.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum {
     APPLICATION_ID = 0x73637574, /* "scut" */
@@ -70,6 +73,18 @@ shapecut_status sc_database_compact(sc_database *database) {
     return execute(database, "VACUUM");
 }
 
+shapecut_status sc_database_verify(sc_database *database) {
+    sqlite3_stmt *statement = NULL;
+    SC_TRY(check(database,
+                 sqlite3_prepare_v2(database->sql, "PRAGMA integrity_check(1)", -1, &statement, NULL)));
+    int code = sqlite3_step(statement);
+    if (code == SQLITE_ROW && sqlite3_stricmp((const char *)sqlite3_column_text(statement, 0), "ok") != 0)
+        code = SQLITE_CORRUPT;
+    const shapecut_status status = check(database, code);
+    sqlite3_finalize(statement);
+    return status;
+}
+
 static shapecut_status create_tables(const sc_database *database) {
     static const char *const types[] = {[SC_TEXT] = "TEXT",
                                         [SC_INTEGER] = "INTEGER",
@@ -90,13 +105,25 @@ static shapecut_status create_tables(const sc_database *database) {
     return status;
 }
 
+/* SQLite notices missing pages, but reads the missing end of the last page as zeros. */
+static bool ends_within_a_page(const sc_database *database, int64_t pages, int64_t page_bytes) {
+    struct stat about;
+    const char *file = sqlite3_db_filename(database->sql, "main");
+    return file && stat(file, &about) == 0 && about.st_size % page_bytes &&
+           (!pages || about.st_size < pages * page_bytes);
+}
+
 /* A file is blank when it is new, or when its maker died before the first commit. */
 static shapecut_status identify(const sc_database *database, bool *blank) {
-    static const char query[] = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-                                "FROM pragma_application_id, pragma_user_version";
+    static const char query[] =
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_count, page_size "
+        "FROM pragma_application_id, pragma_user_version, pragma_page_count, pragma_page_size";
     sqlite3_stmt *statement = NULL;
     SC_TRY(check(database, sqlite3_prepare_v2(database->sql, query, -1, &statement, NULL)));
-    const int code = sqlite3_step(statement);
+    int code = sqlite3_step(statement);
+    if (code == SQLITE_ROW && /* while the statement still holds its lock */
+        ends_within_a_page(database, sqlite3_column_int64(statement, 3), sqlite3_column_int64(statement, 4)))
+        code = SQLITE_CORRUPT;
     const shapecut_status status = check(database, code);
     const int application = code == SQLITE_ROW ? sqlite3_column_int(statement, 0) : 0;
     const int version = code == SQLITE_ROW ? sqlite3_column_int(statement, 1) : 0;
@@ -166,6 +193,8 @@ static shapecut_status attach(sc_database *database, const char *path, bool crea
 shapecut_status sc_database_open(const char *path, bool create, sc_database **database) {
     *database = sc_allocate(1, sizeof **database);
     (*database)->path = sc_sprintf("%s", path ? path : "the tunings in memory");
+    if (path)
+        sc_protect_input(path);
     const shapecut_status status = attach(*database, path, create);
     if (status != SHAPECUT_OK) {
         sc_database_close(*database);

@@ -31,6 +31,9 @@ shapecut_status sc_database_remove(sc_database *database, sc_table table, const 
 /* Gives the space of removed rows back. Not inside a transaction. */
 shapecut_status sc_database_compact(sc_database *database);
 
+/* Reads the whole file, and refuses it if its pages or its index disagree with each other. */
+shapecut_status sc_database_verify(sc_database *database);
+
 /* NULL matches anything. */
 typedef struct {
     const char *problem, *arch, *device;

@@ -52,6 +52,8 @@ shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *clien
                                      sc_request request, sc_reading *reading) {
     *reading = (sc_reading){0};
     const shapecut_status status = candidate->job ? make_pack(testbed, candidate) : SHAPECUT_OK;
+    if (status == SHAPECUT_ERROR_NO_MEMORY)
+        return status;
     if (status != SHAPECUT_OK) {
         candidate->unbuilt = status != SHAPECUT_ERROR_INVALID;
         sc_result_reject(&reading->result, SC_REFUSED, shapecut_last_error());

@@ -27,7 +27,7 @@ typedef struct {
     sc_hash hash;
     sc_job *job;
     sc_buffer pack; /* has this kernel alone */
-    bool unbuilt;   /* the compiler crashed or hung, or the disk is full: perhaps no fault of the code */
+    bool unbuilt;   /* the compiler crashed or hung: perhaps no fault of the code */
 } sc_candidate;
 
 /* Keeps both pointers. Fails if the templates refuse the variant. Call sc_candidate_free in any case. */

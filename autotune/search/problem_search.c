@@ -131,7 +131,7 @@ void sc_problem_search_free(sc_problem_search *search) {
 
 static void choose_points(sc_problem_search *search, const sc_search_options *options, size_t most,
                           sc_indices *points) {
-    const size_t tried = sc_strategy_tried(&search->strategy);
+    const size_t tried = sc_strategy_tried(&search->strategy) + search->unbuilt;
     const size_t left = options->most_trials > tried ? options->most_trials - tried : 0;
     search->searched = search->searched || (options->most_trials && !left);
     if (search->searched || !most)
@@ -189,7 +189,7 @@ static void judge(sc_problem_search *search, const sc_trial_batch *batch) {
     if (batch->failure)
         lose(search, batch->failure);
     else if (finalist != SC_NOWHERE)
-        search->standing = search->searched && !search->skipped ? SC_WON : SC_CUT_SHORT;
+        search->standing = search->searched && !search->unbuilt ? SC_WON : SC_CUT_SHORT;
     else if (batch->final && !batch->trials.count && search->searched)
         lose(search, "no variant that was tried is right; 'shapecut db show --trials' says why");
     else if (batch->final && !batch->trials.count)
@@ -254,7 +254,8 @@ shapecut_status sc_problem_search_enter(sc_problem_search *search, sc_search_opt
     for (size_t i = 0; i < batch->trials.count; i++) {
         const sc_trial *trial = &batch->trials.items[i];
         if (trial->candidate.unbuilt) {
-            search->strategy.entries[trial->point].excluded = search->skipped = true;
+            search->strategy.entries[trial->point].excluded = true;
+            search->unbuilt++;
             options->rejected(problem, trial->candidate.variant, &trial->result);
         }
         if (!trial->judged)

@@ -39,8 +39,9 @@ typedef struct {
     sc_rows stale;      /* trials that have yet to be marked so in the database */
     size_t winner;      /* or SC_NOWHERE */
     size_t measured, found_stale;
+    size_t
+        unbuilt; /* variants on which the compiler crashed or hung, and which a later run should try again */
     bool searched; /* only the final is left */
-    bool skipped;  /* a variant could not be built, and a later run should try it again */
     char *failure;
 } sc_problem_search;
 

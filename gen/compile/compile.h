@@ -27,7 +27,7 @@ sc_job *sc_compiler_submit(sc_compiler *compiler, const sc_source *source, const
 
 /* Waits, appends the binary and frees the job. If the compiler refuses the code, the status is
  * SHAPECUT_ERROR_INVALID and the message has its first complaints. Any other failure says nothing about
- * the code. */
+ * the code, and SHAPECUT_ERROR_NO_MEMORY means that the machine has no room to compile anything. */
 shapecut_status sc_job_finish(sc_job *job, sc_buffer *binary);
 
 /* Frees a job whose result is no longer wanted, without waiting. */

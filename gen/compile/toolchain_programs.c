@@ -26,12 +26,18 @@ static shapecut_status run_checked(const sc_strings *arguments, const char *inpu
     return exit_code ? sc_toolchain_refusal(printed->data) : SHAPECUT_OK;
 }
 
+static shapecut_status no_room(const sc_invocation *how, int cause) {
+    return sc_fail(
+        SHAPECUT_ERROR_NO_MEMORY,
+        "the compiler cannot write its temporary files in %s: %s; set TMPDIR to a folder with room",
+        how->scratch, strerror(cause));
+}
+
 /* The libraries follow the input, as linkers want. */
 static shapecut_status compile_with(const sc_toolchain *toolchain, const char *libraries,
                                     const sc_invocation *how, const char *code, sc_buffer *binary) {
     if (mkdir(how->scratch, 0700) != 0)
-        return sc_fail(SHAPECUT_ERROR_IO, "%s: %s; set TMPDIR to a folder that can be written", how->scratch,
-                       strerror(errno));
+        return no_room(how, errno);
     setenv("TMPDIR", how->scratch, 1); /* a compiler that is killed leaves its own files there too */
     setenv("LC_ALL", "C", 1);
     char *output = sc_sprintf("%s/kernel", how->scratch);
@@ -43,8 +49,10 @@ static shapecut_status compile_with(const sc_toolchain *toolchain, const char *l
     add_words(&arguments, libraries);
     sc_buffer log = {0};
     shapecut_status status = run_checked(&arguments, code, &log);
-    if (status == SHAPECUT_ERROR_INVALID && strstr(log.data, "No space left on device"))
-        status = SHAPECUT_ERROR_IO; /* which is no fault of the code */
+    static const int full_disk[] = {ENOSPC, EDQUOT};
+    for (size_t i = 0; i < SC_COUNT(full_disk); i++)
+        if (status == SHAPECUT_ERROR_INVALID && strstr(log.data, strerror(full_disk[i])))
+            status = no_room(how, full_disk[i]);
     if (status == SHAPECUT_OK)
         status = sc_file_read(output, LARGEST_BINARY, binary);
     if (status == SHAPECUT_OK && !binary->size)

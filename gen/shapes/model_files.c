@@ -1,6 +1,7 @@
 /* Finds the files that make up a model, and hands each to its reader. */
 #include "gen/shapes/model_parts.h"
 #include "gen/support/files.h"
+#include "gen/support/overwrite.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -58,6 +59,7 @@ static shapecut_status read_tensors(const char *path, sc_model *model, int64_t *
         return sc_invalid("%s: this is not a regular file", path);
     if (kind_of(path) == LFS_POINTER)
         return sc_invalid("%s: this is a Git LFS pointer; run 'git lfs pull', or name the config.json", path);
+    sc_protect_input(path);
     FILE *file = fopen(path, "rbe");
     if (!file)
         return sc_invalid("%s: %s", path, strerror(errno));

@@ -1,5 +1,7 @@
 #include "gen/support/files.h"
 
+#include "gen/support/overwrite.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +19,7 @@ static shapecut_status failed(const char *path) {
 }
 
 shapecut_status sc_file_read(const char *path, size_t most, sc_buffer *contents) {
+    sc_protect_input(path);
     const int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return failed(path);
@@ -79,6 +82,11 @@ shapecut_status sc_file_write(const char *path, const void *data, size_t size) {
     }
     free(partial);
     return status;
+}
+
+shapecut_status sc_output_write(const char *path, const sc_buffer *contents) {
+    SC_TRY(sc_refuse_overwrite(path));
+    return sc_file_write(path, contents->data, contents->size);
 }
 
 shapecut_status sc_folder_make(const char *path) {

@@ -4,11 +4,15 @@
 
 #include "gen/support/buffer.h"
 
-/* Appends the file to `contents`. Pipes work. A file of more than `most` bytes is refused. */
+/* Appends the file to `contents`. Pipes work. A file of more than `most` bytes is refused. The
+ * file counts as an input from now on: see overwrite.h. */
 shapecut_status sc_file_read(const char *path, size_t most, sc_buffer *contents);
 
 /* Writes beside `path` and renames, so that a reader sees the old file or the whole new one. */
 shapecut_status sc_file_write(const char *path, const void *data, size_t size);
+
+/* The same for a file that the user asked for, which may not replace an input. See overwrite.h. */
+shapecut_status sc_output_write(const char *path, const sc_buffer *contents);
 
 /* Makes the folder and its parents, unless they exist. */
 shapecut_status sc_folder_make(const char *path);

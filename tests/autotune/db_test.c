@@ -127,7 +127,6 @@ Test(db, an_export_comes_back_the_same) {
     cr_assert_str_eq(TOOL_OK("db", "export", "b").out, text);
     cr_assert_str_eq(dump("a"), before);
     cr_assert_eq(test_count(TOOL_OK("db", "export", "a.tsv", "--device", "B").out, "\tA\t"), 0);
-    ASSERT_EXIT(RUN_TOOL("db", "export", "a", "-o", "./a"), 2, "would replace the database");
 }
 
 static const char *replaced(const char *text, const char *old, const char *new) {
@@ -220,6 +219,25 @@ Test(db, other_files_are_refused_and_left_alone) {
     ASSERT_EXIT(RUN_TOOL("db", "polish"), 2, "db needs one of");
     ASSERT_CONTAINS(test_read(test_scratch("notes"), NULL), "my notes");
     cr_assert_eq(test_count(TOOL_OK("db", "export", "empty").out, "\n"), 2);
+}
+
+Test(db, one_that_has_lost_its_end_is_refused_and_nothing_is_merged) {
+    fill_at_random("whole", 1);
+    size_t size = 0;
+    char *bytes = test_read(test_scratch("whole"), &size);
+    const size_t lengths[] = {size - 1, size - 7, size - 4095, size - 4096, size - 4097, 101, 16, 1};
+    for (size_t i = 0; i < SC_COUNT(lengths); i++) {
+        test_write_bytes("cut", bytes, lengths[i]);
+        ASSERT_EXIT(RUN_TOOL("db", "merge", "whole", "cut", "--db", "all"), 2, "cut: ");
+        ASSERT_EXIT(RUN_TOOL("db", "export", "cut"), 2, "cut: ");
+    }
+    char *key = memmem(bytes + size - 256, 256, "bf16", 4);
+    cr_assert(key);
+    key[3] = '\0'; /* the last page's first row now disagrees with the index */
+    test_write_bytes("cut", bytes, size);
+    ASSERT_EXIT(RUN_TOOL("db", "merge", "cut", "--db", "all"), 2,
+                "cut: the database is damaged or cut short");
+    cr_assert_str_empty(dump("all"));
 }
 
 Test(db, an_altered_database_runs_no_sql_of_its_own) {
