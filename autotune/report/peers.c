@@ -47,18 +47,19 @@ static shapecut_status take_row(void *state, const sc_table_reader *cells) {
     return SHAPECUT_OK;
 }
 
-/* The length of a column's name without the suffix, if it has that. */
+/* The length of a column's name without its unit, which may follow a space too: 4 for "ggml_us". */
 static size_t stem_length(const char *name) {
     const size_t length = strlen(name);
-    return length > strlen(SUFFIX) && strcasecmp(name + length - strlen(SUFFIX), SUFFIX) == 0
-               ? length - strlen(SUFFIX)
-               : length;
+    if (length <= strlen(SUFFIX))
+        return length;
+    const char *unit = name + length - strlen(SUFFIX);
+    return strchr(" _", *unit) && sc_table_same_title(unit, SUFFIX) ? (size_t)(unit - name) : length;
 }
 
 static shapecut_status choose_column(const sc_table_reader *table, const char *column, reader *from) {
     for (size_t i = 0; !column && i < table->titles.count; i++) {
         const char *name = table->titles.items[i];
-        if (name[stem_length(name)] && strcasecmp(name, "floor" SUFFIX) != 0)
+        if (name[stem_length(name)] && !sc_table_same_title(name, "floor" SUFFIX))
             column = name;
     }
     if (!column)

@@ -9,6 +9,34 @@
 
 #define DIGITS "0123456789"
 
+/* Whether the text starts with `mark` and exactly three digits. */
+static bool is_group(const char *text, char mark) {
+    return *text == mark && strspn(text + 1, DIGITS) == 3;
+}
+
+/* A copy without the marks between thousands, if they can be nothing else: "4 096", "1,048,576", "1.216,25".
+ */
+static char *ungrouped(const char *text) {
+    const size_t lead = strspn(text, DIGITS);
+    const char mark = text[lead];
+    char *copy = sc_sprintf("%s", text);
+    if (!lead || lead > 3 || *text == '0' || !mark || !strchr(" ,.", mark))
+        return copy;
+    const char *rest = text + lead;
+    size_t groups = 0;
+    for (; is_group(rest, mark); rest += 4)
+        groups++;
+    const bool has_decimals = (*rest == ',' || *rest == '.') && *rest != mark;
+    if ((*rest && !has_decimals) || (mark != ' ' && groups < 2 && !has_decimals))
+        return copy;
+    char *out = copy + lead;
+    for (const char *at = text + lead; *at; at++)
+        if (at >= rest || *at != mark)
+            *out++ = *at;
+    *out = '\0';
+    return copy;
+}
+
 /* Moves the decimals of 4.096E+03 into `value`, which holds the 4. All the digits must be there to move. */
 static bool apply_exponent(const char *decimals, size_t places, int64_t *value) {
     const char *exponent = decimals + places;
@@ -23,7 +51,7 @@ static bool apply_exponent(const char *decimals, size_t places, int64_t *value) 
     return true;
 }
 
-bool sc_number_whole(const char *text, int64_t *value) {
+static bool read_whole(const char *text, int64_t *value) {
     char *end = NULL;
     errno = 0;
     *value = strtoll(text, &end, 10);
@@ -40,8 +68,15 @@ bool sc_number_whole(const char *text, int64_t *value) {
     return places <= 2 && strspn(decimals, "0") == places;
 }
 
+bool sc_number_whole(const char *text, int64_t *value) {
+    char *copy = ungrouped(text);
+    const bool is_number = read_whole(copy, value);
+    free(copy);
+    return is_number;
+}
+
 bool sc_number_decimal(const char *text, double *value) {
-    char *copy = sc_sprintf("%s", text), *end = NULL;
+    char *copy = ungrouped(text), *end = NULL;
     char *mark = copy + strspn(copy, DIGITS);
     if (*mark == ',')
         *mark = '.';
@@ -54,6 +89,5 @@ bool sc_number_decimal(const char *text, double *value) {
 bool sc_number_is_ambiguous(const char *text) {
     const size_t digits = strspn(text, DIGITS);
     const char *comma = text + digits;
-    return digits && digits <= 3 && *text != '0' && *comma == ',' && strspn(comma + 1, DIGITS) == 3 &&
-           strcspn(comma + 1, ",.") == 3;
+    return digits && digits <= 3 && *text != '0' && is_group(comma, ',') && !comma[4];
 }

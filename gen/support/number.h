@@ -1,4 +1,5 @@
-/* Numbers as people type them and spreadsheets save them. Neither function sets an error message. */
+/* Numbers as people type them and spreadsheets save them. Marks between thousands are understood where
+ * they cannot be decimal marks. No function here sets an error message. */
 #ifndef SC_NUMBER_H
 #define SC_NUMBER_H
 

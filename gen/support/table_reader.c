@@ -153,8 +153,11 @@ static shapecut_status check_length(const sc_table_reader *table) {
     return SHAPECUT_OK;
 }
 
-/* False for an empty row, and for a comment that a spreadsheet has put quotes around. */
+/* False for an empty row, for a comment that a spreadsheet has put quotes around, and for the fence below a
+ * table that was pasted from Markdown. */
 static bool holds_data(const sc_strings *cells) {
+    if (cells->count == 1 && strcmp(cells->items[0], "```") == 0)
+        return false;
     for (size_t i = 0; i < cells->count; i++)
         if (*cells->items[i] && (i || *cells->items[i] != '#'))
             return true;

@@ -49,6 +49,8 @@ Test(shapes, untidy_files_read_as_the_clean_one) {
         "1,32,\"a \"\"b\"\", c\",,bfloat16,1,4096,6144,Linear,q k v,\n2,,,q4_k,fp16,8,256,4096,,café,,,\n",
         "Name,Out Features,in-features,BatchSize,dtype,weights,count\n"
         "q\xc2\xa0k v,6.144E+03,4.096000000000000000e+03,1.00E+00,bf16,,\"3,2e+01\"\n" SECOND,
+        "```csv\n" HEADER "\nq k v,6 144,4\xc2\xa0"
+        "096,1,bf16,,32\n" SECOND "\n```\n",
         HEADER "\nq k v,6144,4096,1,bf16,,30\n" SECOND "\nagain,6144,4096,1,bf16,bf16,2\n",
     };
     for (size_t i = 0; i < SC_COUNT(files); i++) {
