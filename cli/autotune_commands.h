@@ -16,9 +16,7 @@ shapecut_status sc_db_command(int argc, char **argv);
 #define SC_TIME_LIMIT_OPTION(text) \
     {"time-limit", 0, "TIME", "give up on a kernel after this long", .value = &(text)}
 
-/* Refuses problems that cannot be verified, then opens the device. Call sc_testbed_close whatever this
- * returns.
- */
+/* Refuses problems that cannot be verified, then opens the device. Call sc_testbed_close in any case. */
 shapecut_status sc_command_testbed(const sc_command *command, const char *device, sc_testbed *testbed);
 
 /* "90", "90s", "1.5m" or "2h". NULL gives 0. */

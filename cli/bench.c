@@ -58,7 +58,7 @@ static sc_problem dense_twin(const sc_problem *problem) {
     return twin;
 }
 
-/* A peer's failure costs only its own time, or if it is absent its column. */
+/* If cuBLAS fails, only this time is missing. If it is not installed, it is not tried again. */
 static double time_peer(bench_run *run, const sc_problem *twin, sc_subject subject) {
     sc_reading reading;
     const shapecut_status status =

@@ -40,7 +40,8 @@ static void interrupt(int) {
     atomic_store(&interrupted, true);
 }
 
-/* The handler serves once, so a second Ctrl-C ends the process. Slurm sends SIGTERM at a job's time limit. */
+/* The handler runs only once, so a second Ctrl-C ends the process. Slurm sends SIGTERM at a job's time limit.
+ */
 static void catch_interrupts(void) {
     const struct sigaction action = {.sa_handler = interrupt, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
     sigaction(SIGINT, &action, NULL);

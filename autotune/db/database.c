@@ -113,7 +113,7 @@ static bool ends_within_a_page(const sc_database *database, int64_t pages, int64
            (!pages || about.st_size < pages * page_bytes);
 }
 
-/* A file is blank when it is new, or when its maker died before the first commit. */
+/* A file is blank when it is new, or when the process that made it died before the first commit. */
 static shapecut_status identify(const sc_database *database, bool *blank) {
     static const char query[] =
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_count, page_size "

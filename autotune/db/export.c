@@ -15,7 +15,7 @@
 
 enum { TEXT_VERSION = 1, MOST_BYTES = 128 << 20, MOST_ROWS = 250000 };
 
-/* Only failures have a reason, and none of them wins. */
+/* An export holds only winners, and only failures have a reason. */
 static bool is_exported(const sc_column *column) {
     return column->offset != offsetof(sc_row, result.reason);
 }
@@ -82,7 +82,7 @@ static shapecut_status check_versions(const char *path, const char *text) {
     return SHAPECUT_OK;
 }
 
-/* A later version's columns may be others, so its number is the first thing to complain of. */
+/* The version is checked before the header, since a later version may have other columns. */
 static shapecut_status import_table(sc_database *database, sc_table_reader *table) {
     const shapecut_status opened = sc_table_reader_open(table);
     SC_TRY(check_versions(table->path, table->text.data));

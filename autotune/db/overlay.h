@@ -5,10 +5,10 @@
 #include "autotune/db/database.h"
 #include "gen/pack/build.h"
 
-/* Starts as {0}. Either may be NULL. */
+/* Starts as {0}. Either database may be NULL. */
 typedef struct {
     sc_database *own, *shipped;
-    sc_rows winners; /* of both, once the source has been asked */
+    sc_rows winners; /* of both databases; read when sc_overlay_source gets its first question */
     bool loaded;
 } sc_overlay;
 

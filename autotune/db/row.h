@@ -45,7 +45,7 @@ typedef struct {
     int64_t measured; /* milliseconds since 1970 */
 } sc_row;
 
-#define SC_LAST_MOMENT 2.5e14 /* while years have four digits */
+#define SC_LAST_MOMENT 2.5e14 /* in milliseconds; later years have five digits */
 
 typedef SC_LIST(sc_row) sc_rows;
 
@@ -66,7 +66,7 @@ extern const sc_column sc_columns[SC_COLUMN_COUNT];
 /* Appends a field as the cell of a table. */
 void sc_row_print(const sc_row *row, const sc_column *column, sc_buffer *text);
 
-/* The first sets an integer or a decimal, and the second a field of any other kind. */
+/* sc_row_set_number sets an integer or a decimal. sc_row_scan reads a field of any other kind from text. */
 shapecut_status sc_row_set_number(sc_row *row, const sc_column *column, double value);
 shapecut_status sc_row_scan(sc_row *row, const sc_column *column, const char *text);
 

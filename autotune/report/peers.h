@@ -1,4 +1,4 @@
-/* Another library's times, from a tab-separated table with the columns format, n, k and batch. */
+/* Another library's times, from a table with the columns format, n, k and batch. */
 #ifndef SC_PEERS_H
 #define SC_PEERS_H
 
@@ -16,8 +16,8 @@ typedef struct {
     SC_LIST(sc_peer_time) times;
 } sc_peer;
 
-/* A NULL column takes the first whose name ends in _us, other than floor_us. Call sc_peer_free in any case.
- */
+/* `column` names the times. NULL takes the first column whose name ends in _us, other than floor_us. Call
+ * sc_peer_free whatever this returns. */
 shapecut_status sc_peer_read(const char *path, const char *column, sc_peer *peer);
 void sc_peer_free(sc_peer *peer);
 

@@ -44,7 +44,7 @@ static void push(sc_device_queues *queues, batch_list *batches, sc_trial_batch *
     pthread_mutex_unlock(&queues->lock);
 }
 
-static sc_trial_batch *await_step(queue *own) {
+static sc_trial_batch *await_batch(queue *own) {
     pthread_mutex_lock(&own->all->lock);
     while (!own->waiting.count && !own->all->closing)
         pthread_cond_wait(&own->all->changed, &own->all->lock);
@@ -55,7 +55,7 @@ static sc_trial_batch *await_step(queue *own) {
 
 static void *work(void *state) {
     queue *own = state;
-    for (sc_trial_batch *batch = await_step(own); batch; batch = await_step(own)) {
+    for (sc_trial_batch *batch = await_batch(own); batch; batch = await_batch(own)) {
         sc_trial_batch_run(own->all->testbed, own->client, batch, &own->all->halted, &own->finished);
         push(own->all, &own->all->done, batch);
     }

@@ -21,7 +21,7 @@ sc_trial_batch *sc_device_queues_take(sc_device_queues *queues, double seconds);
 /* From now on batches come back as soon as the trial under way has ended. */
 void sc_device_queues_halt(sc_device_queues *queues);
 
-/* How many trials a queue has been given and has not got through, and how many all of them have. */
+/* The trials that one queue has yet to finish, and those that all queues have finished. */
 size_t sc_device_queues_backlog(const sc_device_queues *queues, size_t index);
 size_t sc_device_queues_finished(const sc_device_queues *queues);
 

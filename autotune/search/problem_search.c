@@ -22,8 +22,9 @@ static void set_result(sc_problem_search *search, size_t point, const sc_result 
         sc_verdict_is_right(result->verdict) ? result->microseconds : 0;
 }
 
-/* Leaves out the other families, and sums up what is left. A winner is final only under the same terms. */
-static size_t set_terms(sc_problem_search *search, const sc_search_options *options) {
+/* Excludes the variants that the options rule out, and returns how many are left. It also hashes them and the
+ * limits into `scope`, since a stored winner ends a search only if it was chosen from the same. */
+static size_t restrict_space(sc_problem_search *search, const sc_search_options *options) {
     sc_buffer text = {0};
     size_t allowed = 0;
     sc_buffer_printf(&text, "%d %zu", options->exhaustive, options->most_trials);
@@ -36,7 +37,7 @@ static size_t set_terms(sc_problem_search *search, const sc_search_options *opti
             allowed++;
         }
     }
-    snprintf(search->terms.hex, sizeof search->terms.hex, "%016llx",
+    snprintf(search->scope.hex, sizeof search->scope.hex, "%016llx",
              (unsigned long long)XXH64(text.data, text.size, 0));
     sc_buffer_free(&text);
     return allowed;
@@ -67,7 +68,7 @@ static void keep_if_settled(sc_problem_search *search, const sc_search_options *
                             const sc_row *winner) {
     const size_t point = search->strategy.incumbent;
     if (options->force || search->stale.count || point == SC_NOWHERE ||
-        winner->result.verdict != SC_SETTLED || strcmp(winner->search.hex, search->terms.hex) != 0 ||
+        winner->result.verdict != SC_SETTLED || strcmp(winner->search.hex, search->scope.hex) != 0 ||
         !is_fresh(search, options->testbed, winner))
         return;
     search->standing = SC_KEPT;
@@ -75,7 +76,8 @@ static void keep_if_settled(sc_problem_search *search, const sc_search_options *
     search->results[point] = winner->result;
 }
 
-/* A shipped winner is the incumbent too, but only one in the user's database spares the search. */
+/* A shipped winner becomes the incumbent too, but only a winner in the user's own database can make the
+ * search unnecessary. */
 static shapecut_status recall(sc_problem_search *search, const sc_search_options *options) {
     const sc_spelling spelling = sc_problem_spell(&search->shape->problem);
     const sc_filter filter = {spelling.text, options->testbed->target.arch,
@@ -98,7 +100,7 @@ static shapecut_status recall(sc_problem_search *search, const sc_search_options
     return status;
 }
 
-static void lose(sc_problem_search *search, const char *failure) {
+static void fail_search(sc_problem_search *search, const char *failure) {
     search->standing = SC_LOST;
     search->failure = sc_sprintf("%s", failure);
 }
@@ -115,8 +117,9 @@ shapecut_status sc_problem_search_open(sc_problem_search *search, const sc_searc
     search->hashes = sc_allocate(search->variants.all.count, sizeof *search->hashes);
     if (!search->variants.all.count)
         search->standing = SC_ONLY_GENERAL;
-    else if (!set_terms(search, options))
-        lose(search, "it has no variant of that family; 'shapecut gen --all --list' names those that it has");
+    else if (!restrict_space(search, options))
+        fail_search(search,
+                    "it has no variant of that family; 'shapecut gen --all --list' names those that it has");
     return search->standing == SC_RUNNING ? recall(search, options) : SHAPECUT_OK;
 }
 
@@ -165,8 +168,8 @@ void sc_problem_search_plan(sc_problem_search *search, const sc_search_options *
     free(points.items);
 }
 
-/* SC_NOWHERE unless the batch is a final that all came through. If one fails, the next best gets its place.
- */
+/* SC_NOWHERE unless the batch is a final in which every finalist was right. Otherwise the final is held
+ * again, with the next best variant in place of the one that failed. */
 static size_t best_finalist(const sc_trial_batch *batch) {
     const sc_trial *best = NULL;
     for (size_t i = 0; batch->final && i < batch->trials.count; i++) {
@@ -179,7 +182,7 @@ static size_t best_finalist(const sc_trial_batch *batch) {
     return best ? best->point : SC_NOWHERE;
 }
 
-static void judge(sc_problem_search *search, const sc_trial_batch *batch) {
+static void choose_winner(sc_problem_search *search, const sc_trial_batch *batch) {
     const sc_strategy *strategy = &search->strategy;
     const size_t finalist = best_finalist(batch);
     search->winner = finalist != SC_NOWHERE ? finalist : sc_strategy_leader(strategy);
@@ -187,11 +190,11 @@ static void judge(sc_problem_search *search, const sc_trial_batch *batch) {
         !sc_unseats(&search->results[search->winner], &search->results[strategy->incumbent]))
         search->winner = strategy->incumbent;
     if (batch->failure)
-        lose(search, batch->failure);
+        fail_search(search, batch->failure);
     else if (finalist != SC_NOWHERE)
         search->standing = search->searched && !search->unbuilt ? SC_WON : SC_CUT_SHORT;
     else if (batch->final && !batch->trials.count && search->searched)
-        lose(search, "no variant that was tried is right; 'shapecut db show --trials' says why");
+        fail_search(search, "no variant that was tried is right; 'shapecut db show --trials' says why");
     else if (batch->final && !batch->trials.count)
         search->standing = SC_CUT_SHORT;
 }
@@ -220,19 +223,19 @@ static shapecut_status write_winner(const sc_problem_search *search, const sc_se
     const sc_strategy *strategy = &search->strategy;
     if (strategy->incumbent != SC_NOWHERE && !strategy->entries[strategy->incumbent].tried)
         return SHAPECUT_OK;
-    const size_t deposed = previous != SC_NOWHERE ? previous : strategy->incumbent;
-    if (search->winner == SC_NOWHERE && deposed == SC_NOWHERE)
+    const size_t former = previous != SC_NOWHERE ? previous : strategy->incumbent;
+    if (search->winner == SC_NOWHERE && former == SC_NOWHERE)
         return SHAPECUT_OK;
-    sc_row row = make_row(search, options->testbed, search->winner != SC_NOWHERE ? search->winner : deposed);
+    sc_row row = make_row(search, options->testbed, search->winner != SC_NOWHERE ? search->winner : former);
     if (search->winner == SC_NOWHERE)
         return sc_database_remove(options->overlay->own, SC_WINNERS, &row);
-    row.search = search->terms;
+    row.search = search->scope;
     row.result.verdict = search->standing == SC_WON ? SC_SETTLED : SC_PARTIAL;
     return sc_database_put(options->overlay->own, SC_WINNERS, &row);
 }
 
-static shapecut_status write_step(sc_problem_search *search, const sc_search_options *options,
-                                  const sc_trial_batch *batch, size_t previous) {
+static shapecut_status write_batch(sc_problem_search *search, const sc_search_options *options,
+                                   const sc_trial_batch *batch, size_t previous) {
     sc_database *database = options->overlay->own;
     for (; search->stale.count; search->stale.count--) {
         sc_row *stale = &search->stale.items[search->stale.count - 1];
@@ -267,11 +270,11 @@ shapecut_status sc_problem_search_enter(sc_problem_search *search, sc_search_opt
     }
     search->measured += batch->final ? 0 : judged;
     const size_t previous = search->winner;
-    judge(search, batch);
+    choose_winner(search, batch);
     if (!judged && batch->trials.count)
         return SHAPECUT_OK;
     if (search->winner != SC_NOWHERE)
         sc_seeds_set(&options->seeds, problem, search->variants.all.items[search->winner]);
     SC_TRY(sc_database_begin(options->overlay->own));
-    return sc_database_end(options->overlay->own, write_step(search, options, batch, previous));
+    return sc_database_end(options->overlay->own, write_batch(search, options, batch, previous));
 }

@@ -1,4 +1,7 @@
-/* The tuning of one problem: what is known of its variants, what to measure next, and who wins. */
+/* The tuning of one problem: what is known of its variants, what to measure next, and which wins.
+ *
+ * The incumbent is the winner that the database held when the search began. The leader is the fastest variant
+ * so far. The final, which ends a search, times the best few again in turn. */
 #ifndef SC_PROBLEM_SEARCH_H
 #define SC_PROBLEM_SEARCH_H
 
@@ -35,7 +38,7 @@ typedef struct {
     sc_strategy strategy;
     sc_result *results; /* one for each point */
     sc_hash *hashes;    /* likewise */
-    sc_hash terms;      /* of the search: its variants and its limits */
+    sc_hash scope;      /* a hash of the variants and limits that are searched */
     sc_rows stale;      /* trials that have yet to be marked so in the database */
     size_t winner;      /* or SC_NOWHERE */
     size_t measured, found_stale;

@@ -11,10 +11,10 @@ shapecut_status sc_seeds_load(const sc_overlay *overlay, const char *arch, const
     sc_rows winners = {0};
     const shapecut_status status = sc_overlay_winners(overlay, (sc_filter){.arch = arch}, &winners);
     for (size_t i = 0; i < winners.count; i++) {
-        sc_hint hint = {.foreign = strcmp(winners.items[i].device, device) != 0};
-        SC_SET_TEXT(hint.variant, winners.items[i].variant);
-        if (sc_problem_parse(winners.items[i].problem, &hint.problem) == SHAPECUT_OK)
-            *SC_PUSH(seeds) = hint;
+        sc_seed seed = {.foreign = strcmp(winners.items[i].device, device) != 0};
+        SC_SET_TEXT(seed.variant, winners.items[i].variant);
+        if (sc_problem_parse(winners.items[i].problem, &seed.problem) == SHAPECUT_OK)
+            *SC_PUSH(seeds) = seed;
     }
     free(winners.items);
     return status;
@@ -47,17 +47,17 @@ static double weight(sc_key key) {
     }
 }
 
-static double unlikeness(const sc_hint *hint, const sc_problem *problem) {
-    const unsigned different = sc_problem_mismatch(&hint->problem, problem);
-    if (different == ~0U || (!different && !hint->foreign))
+static double distance(const sc_seed *seed, const sc_problem *problem) {
+    const unsigned different = sc_problem_mismatch(&seed->problem, problem);
+    if (different == ~0U || (!different && !seed->foreign))
         return INFINITY;
-    double sum = hint->foreign;
+    double sum = seed->foreign;
     for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
         if (!(different & SC_KEY_BIT(key)))
             continue;
         double gap = 1;
         if (sc_key_is_number(key))
-            gap = fabs(log2(fmax(0.5, (double)sc_problem_number(&hint->problem, key)) /
+            gap = fabs(log2(fmax(0.5, (double)sc_problem_number(&seed->problem, key)) /
                             fmax(0.5, (double)sc_problem_number(problem, key))));
         sum += weight(key) * gap;
     }
@@ -68,7 +68,7 @@ void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_spa
                   sc_indices *points) {
     double *gaps = sc_allocate(seeds->count, sizeof *gaps);
     for (size_t i = 0; i < seeds->count; i++)
-        gaps[i] = unlikeness(&seeds->items[i], problem);
+        gaps[i] = distance(&seeds->items[i], problem);
     for (int taken = 0; taken < NEIGHBOURS && seeds->count; taken++) {
         size_t nearest = 0;
         for (size_t i = 1; i < seeds->count; i++)

@@ -1,4 +1,4 @@
-/* The winners of other problems, as places to start from. */
+/* The winners of other problems, as starting points for a search. */
 #ifndef SC_SEEDS_H
 #define SC_SEEDS_H
 
@@ -9,10 +9,10 @@ typedef struct {
     sc_problem problem;
     char variant[256];
     bool foreign; /* from another device of the architecture */
-} sc_hint;
+} sc_seed;
 
 /* Starts as {0}; the caller frees `items`. */
-typedef SC_LIST(sc_hint) sc_seeds;
+typedef SC_LIST(sc_seed) sc_seeds;
 
 shapecut_status sc_seeds_load(const sc_overlay *overlay, const char *arch, const char *device,
                               sc_seeds *seeds);

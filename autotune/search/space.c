@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool are_kin(const sc_variant *a, const sc_variant *b) {
+static bool same_family(const sc_variant *a, const sc_variant *b) {
     return a->count == b->count && strcmp(a->family, b->family) == 0;
 }
 
@@ -36,7 +36,7 @@ shapecut_status sc_space_make(const sc_strings *variants, sc_space *space) {
         sc_point *point = &space->points[i];
         point->text = variants->items[i];
         SC_TRY(sc_variant_parse(point->text, &point->variant));
-        while (!are_kin(&space->points[point->family].variant, &point->variant))
+        while (!same_family(&space->points[point->family].variant, &point->variant))
             point->family++;
     }
     for (size_t i = 0; i < space->count; i++)
@@ -71,7 +71,7 @@ size_t sc_space_nearest(const sc_space *space, const char *text) {
         return nearest;
     for (size_t i = 0; i < space->count; i++) {
         const sc_variant *variant = &space->points[i].variant;
-        if (!are_kin(variant, &wanted))
+        if (!same_family(variant, &wanted))
             continue;
         double gap = 0;
         for (int j = 0; j < wanted.count; j++)

@@ -1,5 +1,5 @@
 /* The first batch samples the space. Each later one tries the leader's neighbours, then the points that look
- * best round the runners-up and round the best of each family that is within reach. */
+ * best around the runners-up and around the best of each family that is within reach. */
 #include "autotune/search/strategy.h"
 
 #include <math.h>
@@ -9,11 +9,11 @@
 
 enum {
     SAMPLES_PER_FAMILY = 5,
-    STEP_SIZE = 12,
-    EXHAUSTIVE_STEP_SIZE = 32,
+    BATCH_SIZE = 12,
+    EXHAUSTIVE_BATCH_SIZE = 32,
     BEST_FEW = 3,
     FINALISTS = 4,
-    WELL_SAMPLED = 12, /* trials of a family, before which its best says little */
+    WELL_SAMPLED = 12, /* with fewer trials than this, a family's best time says little */
 };
 
 static const double WITHIN_REACH = 1.15, WITHIN_REACH_UNSAMPLED = 1.4, CLOSE_FINISH = 1.05, GAIN = 0.99;
@@ -78,7 +78,7 @@ size_t sc_strategy_tried(const sc_strategy *strategy) {
     return tried_in(strategy, SC_NOWHERE);
 }
 
-/* Samples are drawn in the order of a hash of their spelling. So problems with like spaces draw the same
+/* Samples are drawn in the order of a hash of their spelling. So problems with similar spaces draw the same
  * ones, and share the compilation where their code is the same. */
 static size_t next_sample(const sc_strategy *strategy, size_t family, const sc_indices *samples) {
     size_t next = SC_NOWHERE;
@@ -111,7 +111,7 @@ static void offer_samples(const sc_strategy *strategy, sc_indices *batch) {
     free(samples.items);
 }
 
-/* How far behind `anchor` a point is likely to be, from the times round it: 0 for level, up to 1 for
+/* How far behind `anchor` a point is likely to be, from the times around it: 0 for level, up to 1 for
  * hopeless. */
 static double expected_lag(const sc_strategy *strategy, size_t point, size_t anchor) {
     double sum = 0, weights = 0;
@@ -144,7 +144,8 @@ static size_t best_near(const sc_strategy *strategy, size_t anchor, int reach, c
     return best;
 }
 
-/* The best of each family that may yet win. Notes their times, and says whether one has improved. */
+/* Lists the best point of each family that is near enough to the leader to win yet. Returns whether any of
+ * them has improved since the last batch. */
 static bool list_contenders(sc_strategy *strategy, size_t leader, sc_indices *anchors) {
     bool gained = false;
     for (size_t family = 0; family < strategy->space.count; family++) {
@@ -165,9 +166,10 @@ static bool list_contenders(sc_strategy *strategy, size_t leader, sc_indices *an
     return gained;
 }
 
-/* The anchors take turns, and each gets at least two. */
-static void offer_round(const sc_strategy *strategy, const sc_indices *anchors, sc_indices *batch) {
-    for (size_t round = 0; round < 2 || (round < STEP_SIZE && batch->count < STEP_SIZE); round++)
+/* Offers the most promising points near each anchor in turn: two for each, and more until the batch is full.
+ */
+static void offer_around(const sc_strategy *strategy, const sc_indices *anchors, sc_indices *batch) {
+    for (size_t round = 0; round < 2 || (round < BATCH_SIZE && batch->count < BATCH_SIZE); round++)
         for (size_t i = 0; i < anchors->count; i++)
             offer(strategy, best_near(strategy, anchors->items[i], SC_FAR - 1, batch), batch);
 }
@@ -184,7 +186,7 @@ static void offer_nearby(sc_strategy *strategy, size_t leader, sc_indices *batch
             if (next != SC_NOWHERE)
                 *SC_PUSH(&anchors) = next;
         }
-        offer_round(strategy, &anchors, batch);
+        offer_around(strategy, &anchors, batch);
         strategy->explored = exhausted;
     }
     free(anchors.items);
@@ -200,7 +202,7 @@ void sc_strategy_propose(sc_strategy *strategy, const sc_indices *seeds, size_t 
         offer_samples(strategy, batch);
     const size_t leader = sc_strategy_leader(strategy);
     if (strategy->exhaustive || (leader == SC_NOWHERE && !batch->count))
-        for (size_t i = 0; i < strategy->space.count && batch->count < EXHAUSTIVE_STEP_SIZE; i++)
+        for (size_t i = 0; i < strategy->space.count && batch->count < EXHAUSTIVE_BATCH_SIZE; i++)
             offer(strategy, i, batch);
     else if (leader != SC_NOWHERE && (strategy->batches > 1 || !batch->count))
         offer_nearby(strategy, leader, batch);

@@ -1,4 +1,5 @@
-/* Which variants to try next. Knows only their places and their times, and is deterministic. */
+/* Which variants to try next. It knows only their positions in the space and their times, and is
+ * deterministic. */
 #ifndef SC_STRATEGY_H
 #define SC_STRATEGY_H
 
@@ -36,8 +37,8 @@ size_t sc_strategy_tried(const sc_strategy *strategy);
 /* The fastest point, or SC_NOWHERE if none is right. */
 size_t sc_strategy_leader(const sc_strategy *strategy);
 
-/* Fills an empty list with the few fastest points, the incumbent, and the default that the gain is set
- * against. */
+/* Fills an empty list with the few fastest points, the incumbent, and the default, against which the gain is
+ * reported. */
 void sc_strategy_finalists(const sc_strategy *strategy, sc_indices *finalists);
 
 #endif

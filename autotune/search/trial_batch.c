@@ -30,7 +30,7 @@ static bool measure(const runner *run, sc_trial *trial, sc_request request, sc_r
     return !batch->failure && !reading.cut_short && !trial->candidate.unbuilt;
 }
 
-static void run_heat(const runner *run, sc_trial *trial) {
+static void run_trial(const runner *run, sc_trial *trial) {
     sc_trial_batch *batch = run->batch;
     trial->judged =
         measure(run, trial, (sc_request){.verify = true, .leader = batch->leader}, &trial->result);
@@ -74,7 +74,7 @@ void sc_trial_batch_run(const sc_testbed *testbed, sc_client *client, sc_trial_b
         run_final(&run);
     for (size_t i = 0; i < batch->trials.count; i++) {
         if (!batch->final && !batch->trials.items[i].judged)
-            run_heat(&run, &batch->trials.items[i]);
+            run_trial(&run, &batch->trials.items[i]);
         sc_candidate_free(&batch->trials.items[i].candidate);
         atomic_fetch_add(finished, 1);
     }

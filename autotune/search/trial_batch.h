@@ -10,7 +10,8 @@ typedef struct {
     size_t point; /* in the problem's space */
     sc_candidate candidate;
     sc_result result;
-    bool is_incumbent, judged;
+    bool is_incumbent;
+    bool judged; /* `result` holds a verdict */
 } sc_trial;
 
 typedef struct {
@@ -21,8 +22,8 @@ typedef struct {
     char *failure;            /* why the problem cannot be measured at all, or NULL */
 } sc_trial_batch;
 
-/* Judges the trials until the deadline, or until `stop` is set. Adds 1 to `finished` for each, judged or not.
- */
+/* Measures the trials until the deadline, or until `stop` is set. Adds 1 to `finished` for each trial, even
+ * for one that was not reached. */
 void sc_trial_batch_run(const sc_testbed *testbed, sc_client *client, sc_trial_batch *batch,
                         const atomic_bool *stop, atomic_size_t *finished);
 void sc_trial_batch_free(sc_trial_batch *batch);

@@ -1,5 +1,6 @@
-/* This thread alone talks to the templates and the database. It plans batches, whose kernels then compile in
- * the background, and hands them to the queues, until enough are under way to keep every core busy. */
+/* This thread alone talks to the templates and the database. It plans batches of trials, whose kernels then
+ * compile in the background, and hands them to the queues, until enough are under way to keep every core
+ * busy. */
 #include "autotune/search/tuner.h"
 
 #include "autotune/measure/timing.h"
@@ -11,26 +12,27 @@
 enum {
     TYPICAL_TRIALS = 55,
     BACKLOG_PER_CORE = 5,
-    HARDLY_MATTERS = 16, /* times less urgent than the most urgent problem */
-    LEAST_BACKLOG = 16,  /* of a queue: more than one batch, so that it need not wait for the next */
+    HARDLY_MATTERS = 16, /* a problem that is this many times less urgent than the most urgent one waits */
+    LEAST_BACKLOG = 16,  /* trials in a queue: more than one batch, so that the device need not wait */
 };
 
 static const double POLL_SECONDS = 0.1;
 static const double SEARCH_SHARE = 0.9;         /* of a budget; the rest is for the finals */
 static const double FIRST_GUESS_PER_CORE = 1.5; /* trials a second */
 
-/* A search's place in the run. It stays on one queue, since even GPUs of one model differ a little. */
+/* A search and its present batch. A search stays on one device's queue, since even GPUs of one model differ a
+ * little. */
 typedef struct {
-    sc_trial_batch batch; /* first, so that a batch leads back to its lane */
+    sc_trial_batch batch; /* first, so that a batch leads back to its entry */
     sc_problem_search *search;
     size_t queue, batches;
     bool busy;
-} lane;
+} schedule_entry;
 
 typedef struct {
     sc_tuner *tuner;
     sc_device_queues *queues;
-    lane *lanes;
+    schedule_entry *entries;
     size_t count, busy;
     double began;
 } run;
@@ -59,7 +61,7 @@ static bool has_room(const run *state, size_t queue) {
 
 /* Without a budget, problems end one after another, so that a run that is killed leaves the most behind. With
  * one, each gets a first batch, and further batches go where the model spends its time. */
-static double urgency(const run *state, const lane *entry) {
+static double urgency(const run *state, const schedule_entry *entry) {
     const sc_problem_search *search = entry->search;
     if (state->tuner->budget == 0)
         return entry->batches > 0;
@@ -72,17 +74,17 @@ static double urgency(const run *state, const lane *entry) {
 /* While a budget lasts, problems that hardly matter wait for those that do, even if that idles some cores. */
 static double least_urgency(const run *state) {
     double most = 0;
-    for (const lane *entry = state->lanes; entry < state->lanes + state->count; entry++)
+    for (const schedule_entry *entry = state->entries; entry < state->entries + state->count; entry++)
         if (entry->batches && is_open(entry->search))
             most = fmax(most, urgency(state, entry));
     return state->tuner->budget > 0 && time_left(state->tuner, SEARCH_SHARE) > 0 ? most / HARDLY_MATTERS : 0;
 }
 
-static lane *most_urgent(const run *state) {
+static schedule_entry *most_urgent(const run *state) {
     const size_t idlest = idlest_queue(state);
     const double least = least_urgency(state);
-    lane *best = NULL;
-    for (lane *entry = state->lanes; entry < state->lanes + state->count; entry++) {
+    schedule_entry *best = NULL;
+    for (schedule_entry *entry = state->entries; entry < state->entries + state->count; entry++) {
         if (entry->busy || !is_open(entry->search) || urgency(state, entry) < least)
             continue;
         if (!entry->batches)
@@ -93,7 +95,7 @@ static lane *most_urgent(const run *state) {
     return best;
 }
 
-/* Trials a second. The guess counts for one second, so that it fades. */
+/* Trials a second. A first guess counts as one second of measurements, so that its weight fades. */
 static double pace(const run *state) {
     return ((double)sc_device_queues_finished(state->queues) +
             FIRST_GUESS_PER_CORE * (double)state->tuner->cores) /
@@ -101,7 +103,7 @@ static double pace(const run *state) {
 }
 
 /* Under a tight budget first batches shrink, so that the last problem still gets one. */
-static size_t batch_size(const run *state, const lane *entry) {
+static size_t batch_size(const run *state, const schedule_entry *entry) {
     const double left = time_left(state->tuner, SEARCH_SHARE);
     if (isinf(left) || entry->batches)
         return left > 0 ? SIZE_MAX : 0;
@@ -109,11 +111,11 @@ static size_t batch_size(const run *state, const lane *entry) {
     for (size_t i = 0; i < state->tuner->client_count; i++)
         trials -= (double)sc_device_queues_backlog(state->queues, i);
     for (size_t i = 0; i < state->count; i++)
-        waiting += !state->lanes[i].batches && is_open(state->lanes[i].search);
+        waiting += !state->entries[i].batches && is_open(state->entries[i].search);
     return (size_t)fmax(1, trials / waiting);
 }
 
-static shapecut_status dispatch(run *state, lane *entry) {
+static shapecut_status dispatch(run *state, schedule_entry *entry) {
     const sc_tuner *tuner = state->tuner;
     sc_problem_search *search = entry->search;
     if (search->standing == SC_UNOPENED) {
@@ -135,12 +137,13 @@ static shapecut_status dispatch(run *state, lane *entry) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status collect(run *state, double seconds, bool row) {
-    lane *entry = (lane *)sc_device_queues_take(state->queues, seconds);
+/* Waits for a batch to come back. Its results are dropped unless `keep` is set. */
+static shapecut_status collect(run *state, double seconds, bool keep) {
+    schedule_entry *entry = (schedule_entry *)sc_device_queues_take(state->queues, seconds);
     if (!entry)
         return SHAPECUT_OK;
     const shapecut_status status =
-        row ? sc_problem_search_enter(entry->search, &state->tuner->options, &entry->batch) : SHAPECUT_OK;
+        keep ? sc_problem_search_enter(entry->search, &state->tuner->options, &entry->batch) : SHAPECUT_OK;
     sc_trial_batch_free(&entry->batch);
     entry->busy = false;
     state->busy--;
@@ -162,7 +165,7 @@ static void report(const run *state) {
     sc_progress progress = {.problems = state->count, .trials = sc_device_queues_finished(state->queues)};
     double left = 0, space = TYPICAL_TRIALS;
     for (size_t i = 0; i < state->count; i++) {
-        const sc_problem_search *search = state->lanes[i].search;
+        const sc_problem_search *search = state->entries[i].search;
         if (search->strategy.space.count)
             space = (double)search->strategy.space.count;
         if (is_open(search))
@@ -177,7 +180,7 @@ static void report(const run *state) {
 
 static shapecut_status drive(run *state) {
     while (!atomic_load(state->tuner->interrupted) && time_left(state->tuner, 1) > 0) {
-        lane *next = most_urgent(state);
+        schedule_entry *next = most_urgent(state);
         if (!next && !state->busy)
             break;
         if (next)
@@ -196,9 +199,9 @@ shapecut_status sc_tune(sc_tuner *tuner, sc_problem_search *searches, size_t cou
         sc_seeds_load(options->overlay, testbed->target.arch, testbed->client.device.name, &options->seeds));
     run state = {.tuner = tuner, .count = count, .began = sc_now()};
     SC_TRY(sc_device_queues_open(testbed, tuner->clients, tuner->client_count, &state.queues));
-    state.lanes = sc_allocate(count, sizeof(lane));
+    state.entries = sc_allocate(count, sizeof(schedule_entry));
     for (size_t i = 0; i < count; i++)
-        state.lanes[i].search = &searches[i];
+        state.entries[i].search = &searches[i];
     shapecut_status status = drive(&state);
     sc_device_queues_halt(state.queues);
     while (state.busy) {
@@ -209,6 +212,6 @@ shapecut_status sc_tune(sc_tuner *tuner, sc_problem_search *searches, size_t cou
         if (searches[i].standing == SC_RUNNING)
             searches[i].standing = SC_CUT_SHORT;
     sc_device_queues_close(state.queues);
-    free(state.lanes);
+    free(state.entries);
     return status;
 }

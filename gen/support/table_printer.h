@@ -17,7 +17,7 @@ void sc_table_printer_number(sc_table_printer *printer, double value);
 void sc_table_printer_ratio(sc_table_printer *printer, double over, double under);
 void sc_table_printer_end_row(sc_table_printer *printer);
 
-/* Prints the printer to standard output, columns of numbers flush right, and frees it. */
+/* Prints the table to standard output, with numbers flush right, and empties the printer. */
 void sc_table_printer_print(sc_table_printer *printer);
 
 #endif

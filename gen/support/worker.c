@@ -191,7 +191,7 @@ sc_worker_outcome sc_worker_ask(sc_worker *worker, const sc_message *request, do
 }
 
 /* Ends a child that is stuck in its work when the parent goes. PR_SET_PDEATHSIG will not do: it follows the
- * parent's thread, not its process. The moment's grace lets short work remove its temporary files. */
+ * parent's thread, not its process. The short delay lets short work remove its temporary files. */
 static void *watch_parent(void *) {
     const struct timespec grace = {.tv_nsec = 500000000};
     await((channel){CHILD_SOCKET, INFINITY}, 0);

@@ -31,29 +31,29 @@ static double time_of(const sc_point *point, size_t index, uint64_t landscape) {
     return (time + 0.5 * pow(offsets[0] + offsets[1], 2)) * sc_random_between(&random, 1, 1.01);
 }
 
-/* Returns the time that the search finds over the best that there is. */
+/* Returns the best time that the search finds, divided by the best time of all. */
 static double run_search(const sc_variants *variants, uint64_t landscape, bool exhaustive, size_t *trials) {
     sc_strategy search;
     ASSERT_OK(sc_strategy_begin(variants, &search));
     search.exhaustive = exhaustive;
-    sc_indices step = {0};
+    sc_indices batch = {0};
     do {
-        step.count = 0;
-        sc_strategy_propose(&search, &(sc_indices){0}, SIZE_MAX, &step);
-        for (size_t i = 0; i < step.count; i++) {
-            const size_t point = step.items[i];
+        batch.count = 0;
+        sc_strategy_propose(&search, &(sc_indices){0}, SIZE_MAX, &batch);
+        for (size_t i = 0; i < batch.count; i++) {
+            const size_t point = batch.items[i];
             if (search.entries[point].tried)
                 cr_assert_fail("%s was proposed twice", search.space.points[point].text);
             search.entries[point].tried = true;
             search.entries[point].microseconds = time_of(&search.space.points[point], point, landscape);
         }
-    } while (step.count);
+    } while (batch.count);
     double best = INFINITY;
     for (size_t i = 0; i < search.space.count; i++)
         best = fmin(best, time_of(&search.space.points[i], i, landscape));
     const double ratio = search.entries[sc_strategy_leader(&search)].microseconds / best;
     *trials = sc_strategy_tried(&search);
-    free(step.items);
+    free(batch.items);
     sc_strategy_free(&search);
     return ratio;
 }
@@ -94,7 +94,7 @@ Test(tune_search, it_starts_from_the_incumbent_the_default_and_the_nearest_winne
     sc_variants variants = make_variants();
     sc_strategy search;
     sc_seeds seeds = {0};
-    sc_indices points = {0}, step = {0};
+    sc_indices points = {0}, batch = {0};
     ASSERT_OK(sc_strategy_begin(&variants, &search));
     for (size_t i = 0; i < SC_COUNT(winners); i++) {
         const sc_problem other = problem_of(winners[i][0]);
@@ -103,13 +103,13 @@ Test(tune_search, it_starts_from_the_incumbent_the_default_and_the_nearest_winne
     const sc_problem problem = problem_of("linear n=4096 k=4096 batch=4 dtype=bf16");
     sc_seeds_for(&seeds, &problem, &search.space, &points);
     search.incumbent = sc_space_find(&search.space, expected[0]);
-    sc_strategy_propose(&search, &points, SC_COUNT(expected), &step);
-    cr_assert_eq(step.count, SC_COUNT(expected));
-    for (size_t i = 0; i < step.count; i++)
-        cr_assert_str_eq(variants.all.items[step.items[i]], expected[i]);
+    sc_strategy_propose(&search, &points, SC_COUNT(expected), &batch);
+    cr_assert_eq(batch.count, SC_COUNT(expected));
+    for (size_t i = 0; i < batch.count; i++)
+        cr_assert_str_eq(variants.all.items[batch.items[i]], expected[i]);
     free(seeds.items);
     free(points.items);
-    free(step.items);
+    free(batch.items);
     sc_strategy_free(&search);
     sc_strings_free(&variants.all);
 }
