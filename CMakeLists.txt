@@ -65,6 +65,7 @@ add_library(shapecut::runtime_static ALIAS shapecut-static)
 
 if(PROJECT_IS_TOP_LEVEL OR SHAPECUT_TESTS)
     include(cmake/examples.cmake)
+    include(cmake/benchmarks.cmake)
 endif()
 if(SHAPECUT_TESTS)
     include(cmake/tests.cmake)

@@ -36,7 +36,7 @@ find_library(SHAPECUT_NVRTC NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR
              HINTS ENV CUDA_HOME ENV CUDA_PATH ENV LD_LIBRARY_PATH PATHS /usr/local/cuda ${nvcc_root}
              PATH_SUFFIXES lib64 lib DOC "The NVRTC library")
 
-# Only the example and one test use the toolkit's headers.
+# Only an example, a benchmark and the tests use the toolkit's headers.
 if(PROJECT_IS_TOP_LEVEL OR SHAPECUT_TESTS)
     set(cuda_roots ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${nvcc_root})
     find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${cuda_roots} PATH_SUFFIXES include)

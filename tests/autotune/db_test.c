@@ -263,14 +263,14 @@ Test(db, an_altered_database_runs_no_sql_of_its_own) {
     cr_assert_eq(test_rows("trap", SC_WINNERS).count, 2);
 }
 
-enum { ROWS_PER_STEP = 50 };
+enum { ROWS_PER_BATCH = 50 };
 
 static void write_forever(const char *path, size_t first) {
     sc_database *database = NULL;
     shapecut_status status = sc_database_open(path, true, &database);
     for (size_t problem = first; status == SHAPECUT_OK; problem++) {
         status = sc_database_begin(database);
-        for (size_t i = 0; status == SHAPECUT_OK && i < ROWS_PER_STEP; i++) {
+        for (size_t i = 0; status == SHAPECUT_OK && i < ROWS_PER_BATCH; i++) {
             const sc_row row = make_row(problem, "A", i, 1, 1);
             status = sc_database_put(database, SC_TRIALS, &row);
         }
@@ -285,7 +285,7 @@ Test(db, a_writer_may_be_killed_at_any_moment) {
     for (unsigned delay = 0; delay < 40 || !rows; delay++) {
         const pid_t writer = fork();
         if (!writer)
-            write_forever(path, rows / ROWS_PER_STEP);
+            write_forever(path, rows / ROWS_PER_BATCH);
         cr_assert_gt(writer, 0);
         usleep(delay * 300);
         kill(writer, SIGKILL);
@@ -294,7 +294,7 @@ Test(db, a_writer_may_be_killed_at_any_moment) {
         cr_assert(WIFSIGNALED(status));
         const size_t before = rows;
         rows = test_rows("t.db", SC_TRIALS).count;
-        cr_assert(rows >= before && rows % ROWS_PER_STEP == 0, "%zu rows after %zu", rows, before);
+        cr_assert(rows >= before && rows % ROWS_PER_BATCH == 0, "%zu rows after %zu", rows, before);
     }
 }
 
@@ -319,22 +319,25 @@ Test(db, the_users_winners_hide_the_shipped_ones_of_the_same_device) {
 }
 
 static shapecut_status fill_large(sc_database *database, size_t problems) {
-    for (size_t i = 0; i < problems * ROWS_PER_STEP; i++) {
-        const sc_row row = make_row(i / ROWS_PER_STEP, "A", i % ROWS_PER_STEP, 1, 1);
+    for (size_t i = 0; i < problems * ROWS_PER_BATCH; i++) {
+        const sc_row row = make_row(i / ROWS_PER_BATCH, "A", i % ROWS_PER_BATCH, 1, 1);
         SC_TRY(sc_database_put(database, SC_TRIALS, &row));
-        if (i % ROWS_PER_STEP == 0)
+        if (i % ROWS_PER_BATCH == 0)
             SC_TRY(sc_database_put(database, SC_WINNERS, &row));
     }
     return SHAPECUT_OK;
 }
 
-/* A build asks about each problem and each of its near twins. TEST_DB_ROWS tries another size. */
-Test(db, with_100000_trials_every_rule_is_found_within_a_second) {
+/* A build asks about each problem and about many similar ones, so its questions may not reach SQLite: the
+ * winners are read once, and the trials never. TEST_DB_ROWS tries another size, and --verbose prints the
+ * time. */
+Test(db, with_100000_trials_a_build_reads_only_the_winners_and_only_once) {
     const char *asked = getenv("TEST_DB_ROWS");
     const size_t rows = asked ? strtoul(asked, NULL, 10) : 100000;
     sc_database *database = begin("t.db");
-    ASSERT_OK(fill_large(database, rows / ROWS_PER_STEP));
+    ASSERT_OK(fill_large(database, rows / ROWS_PER_BATCH));
     finish(database);
+    run_sql("t.db", "UPDATE trials SET us = 'unreadable'");
     const double start = sc_now();
     sc_overlay overlay = {0};
     sc_tunings found = {0};
@@ -342,12 +345,14 @@ Test(db, with_100000_trials_every_rule_is_found_within_a_second) {
     ASSERT_OK(sc_problem_parse("linear n=1 k=4096 dtype=bf16", &problem));
     ASSERT_OK(sc_overlay_open(test_scratch("t.db"), SC_NAMED_ONLY, true, &overlay));
     const sc_tuning_source source = sc_overlay_source(&overlay);
-    for (problem.n = 1; problem.n <= (int64_t)(16 * rows / ROWS_PER_STEP); problem.n++)
+    ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
+    sc_database_close(overlay.own);
+    overlay.own = NULL;
+    for (problem.n = 1; problem.n <= (int64_t)(16 * rows / ROWS_PER_BATCH); problem.n++)
         source.find(source.state, &problem, "sm_90", &found);
     const double seconds = sc_now() - start;
     cr_log_info("%zu rows: %.3f s", rows, seconds);
-    cr_assert_geq(found.count, rows / ROWS_PER_STEP);
-    cr_assert_lt(seconds, (double)rows / 100000, "it took %.2f s", seconds);
+    cr_assert_geq(found.count, rows / ROWS_PER_BATCH);
     free(found.items);
     sc_overlay_close(&overlay);
 }

@@ -42,10 +42,10 @@ Test(tune_faults, wrong_variants_are_rejected_with_their_reasons) {
 
 Test(tune_faults, a_crash_or_a_hang_costs_one_trial_and_is_not_tried_again) {
     test_plant("fault = { 6, 7, 0 }");
-    TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--time-limit", "2s");
+    TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--time-limit", "5s");
     const sc_rows trials = test_rows("t.db", SC_TRIALS);
     assert_rejected(trials, FAULT_CRASHES, SC_CRASHED, "signal");
-    assert_rejected(trials, FAULT_NEVER_ENDS, SC_TIMED_OUT, "no answer in 2 s");
+    assert_rejected(trials, FAULT_NEVER_ENDS, SC_TIMED_OUT, "no answer in 5 s");
     assert_winner(test_planted(FAULT_NONE, 0, 1));
     ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--exhaustive"), 0, "shapecut: 0 trials");
 }

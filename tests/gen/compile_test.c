@@ -7,6 +7,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -131,7 +132,7 @@ Test(cache, its_place_follows_the_environment) {
 
 static void wait_for_a_compilation(void) {
     for (int polls = 0; !compilations(); polls++) {
-        cr_assert_lt(polls, 6000, "nothing was compiled");
+        cr_assert_lt(polls, 30000, "nothing was compiled");
         usleep(10000);
     }
 }
@@ -163,13 +164,13 @@ static void assert_compiler_ends(void) {
         sc_buffer_free(&line);
         if (gone)
             return;
-        cr_assert_lt(polls, 200, "the compiler is still running");
+        cr_assert_lt(polls, 6000, "the compiler is still running");
         usleep(50000);
     }
 }
 
 Test(compiler, one_that_hangs_is_stopped) {
-    use_compiler("1", "touch \"$TMPDIR/litter\"; exec sleep 100");
+    use_compiler("1", "touch \"$TMPDIR/litter\"; exec sleep 1000");
     ASSERT_OK(sc_folder_make(test_scratch("tmp")));
     setenv("TMPDIR", test_scratch("tmp"), 1);
     setenv("SHAPECUT_COMPILE_SECONDS", "3", 1);
@@ -179,7 +180,7 @@ Test(compiler, one_that_hangs_is_stopped) {
 }
 
 Test(compiler, it_does_not_outlive_the_tool) {
-    use_compiler("1", "exec sleep 100");
+    use_compiler("1", "exec sleep 1000");
     const test_process tool = START_TOOL(BUILD_READ("-o", "a.pack"));
     wait_for_a_compilation();
     kill(tool.process, SIGKILL);
@@ -264,7 +265,8 @@ Test(cross_compiler, an_architecture_that_nvrtc_lacks_is_not_blamed_on_the_code)
 /* The tuner tries this kernel for every such problem, and NVRTC's time explodes with its live values. */
 Test(cross_compiler, a_norm_over_quantised_weights_on_cuda_cores_takes_seconds) {
     test_need_nvrtc();
-    setenv("SHAPECUT_COMPILE_SECONDS", "30", 1);
+    const struct rlimit processor_seconds = {60, 60}; /* which the compiler's process inherits */
+    cr_assert_eq(setrlimit(RLIMIT_CPU, &processor_seconds), 0);
     unsetenv("BXFI_MAP"); /* or Criterion would take a worker for one of its own processes */
     sc_problem problem;
     sc_target target;

@@ -4,7 +4,6 @@
 #include "gen/shapes/shapes.h"
 
 #include <inttypes.h>
-#include <time.h>
 
 static const char clean[] = "linear n=6144 k=4096 batch=1 dtype=bf16 | q k v | 32\n"
                             "linear n=4096 k=256 batch=8 dtype=f16 weights=q4_k | café | 1\n";
@@ -150,16 +149,26 @@ Test(shapes, a_name_does_not_reach_the_source) {
                      TOOL_OK("gen", "linear n=8 k=8 dtype=f32", "--arch", "cpu", "-o", "out").out);
 }
 
-Test(shapes, a_hundred_thousand_rows_are_quick) {
+/* The most entries of the index that lie side by side, and so the most comparisons that one look-up can take.
+ */
+static size_t longest_probe(const sc_shapes *shapes) {
+    size_t longest = 0;
+    for (size_t i = 0, run = 0; i < shapes->index_size; i++) {
+        run = shapes->index[i] ? run + 1 : 0;
+        longest = run > longest ? run : longest;
+    }
+    return longest;
+}
+
+Test(shapes, a_hundred_thousand_rows_are_merged_without_comparing_all_pairs) {
     enum { DISTINCT = 50000 };
     sc_buffer file = {0};
     sc_buffer_printf(&file, "n,k,dtype\n");
     for (int i = 0; i < 2 * DISTINCT; i++)
         sc_buffer_printf(&file, "%d,64,f16\n", i % DISTINCT);
     sc_shapes shapes = {0};
-    const clock_t start = clock();
     ASSERT_OK(sc_shapes_parse("list.csv", file.data, file.size, &shapes));
-    cr_expect_lt(clock() - start, 10 * CLOCKS_PER_SEC); /* comparing all pairs takes minutes */
+    cr_expect_lt(longest_probe(&shapes), 100);
     cr_assert_eq(shapes.count, DISTINCT);
     size_t right = 0;
     for (size_t i = 0; i < shapes.count; i++)

@@ -1,5 +1,4 @@
 import copy
-import time
 
 import pytest
 
@@ -169,19 +168,3 @@ def test_a_first_call_can_be_captured():
 def test_mixed_devices_are_refused():
     with pytest.raises(ValueError, match="one device"):
         shapecut.linear(random(8), random(8, 8, device="cpu"))
-
-
-@pytest.mark.gpu
-def test_an_eager_call_costs_less_host_time_than_pytorch():
-    x, w = random(1, 256), random(256, 256)
-
-    def microseconds(call):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(200):
-            call(x, w)
-        return (time.perf_counter() - start) / 200 * 1e6
-
-    ours, theirs = (min(microseconds(call) for _ in range(20)) for call in (shapecut.linear, F.linear))
-    print(f"host time of a call: shapecut {ours:.1f} us, F.linear {theirs:.1f} us")
-    assert ours < theirs

@@ -33,6 +33,29 @@ void test_pretend_gpu(const char *times) {
     setenv("PRETEND_LOG", test_scratch("graphs"), 1);
 }
 
+enum { TICKS_A_SECOND = 20 }; /* as in clock.c */
+
+void test_plant_clock(int compile_seconds) {
+    test_need_program("cc");
+    ASSERT_EXIT(
+        RUN("cc", "-shared", "-fPIC", "-o", "clock.so", test_source_path("tests/fixtures/planted/clock.c")),
+        0, "");
+    setenv("PLANTED_CLOCK", test_write("clock", ""), 1);
+    if (compile_seconds) {
+        test_write("cxx", test_text("#!/bin/sh\ncase $1 in -x) printf '%%%ds' >>\"$PLANTED_CLOCK\" ;; esac\n"
+                                    "exec c++ \"$@\"\n",
+                                    compile_seconds * TICKS_A_SECOND));
+        ASSERT_EXIT(RUN("chmod", "+x", "cxx"), 0, "");
+        setenv("SHAPECUT_CXX", test_scratch("cxx"), 1);
+    }
+    setenv("LD_PRELOAD", "./clock.so", 1); /* the whole path has a space, which would end it */
+    setenv("ASAN_OPTIONS", test_text("%s:verify_asan_link_order=0", getenv("ASAN_OPTIONS")), 1);
+}
+
+double test_planted_seconds(void) {
+    return (double)strlen(test_read(test_scratch("clock"), NULL)) / TICKS_A_SECOND;
+}
+
 sc_rows test_rows(const char *name, sc_table table) {
     sc_database *database = NULL;
     sc_rows rows = {0};
@@ -60,7 +83,7 @@ size_t test_count_rows(sc_rows rows, sc_verdict verdict) {
 }
 
 void test_await_settled(const char *name, size_t count) {
-    const double deadline = sc_now() + 120;
+    const double deadline = sc_now() + 300; /* only against a hang */
     while (access(test_scratch(name), F_OK) != 0 ||
            test_count_rows(test_rows(name, SC_WINNERS), SC_SETTLED) < count) {
         cr_assert_lt(sc_now(), deadline, "%s never had %zu settled problems", name, count);

@@ -40,6 +40,11 @@ const char *test_planted(int fault, int spin, int warps); /* the variant's spell
 void test_pretend_gpu(const char *times);
 #define PRETEND_PROBLEM "linear n=384 k=256 batch=1 dtype=bf16"
 
+/* From now on the tool's time is that of tests/fixtures/planted/clock.c: 0.1 s for each launch that the
+ * emulator times, and `compile_seconds` for each compilation. The second function reads that clock. */
+void test_plant_clock(int compile_seconds);
+double test_planted_seconds(void);
+
 /* The rows of a database or an export in the scratch folder. */
 sc_rows test_rows(const char *name, sc_table table);
 const sc_row *test_row(sc_rows rows, const char *variant);
