@@ -14,6 +14,10 @@ have() {
     esac
 }
 
+have_gpu() {
+    compgen -G '/dev/nvidia[0-9]*' >/dev/null || nvidia-smi -L >/dev/null 2>&1
+}
+
 apt_get() {
     local as_root=()
     [ "$(id -u)" = 0 ] || as_root=(sudo)

@@ -1,19 +1,22 @@
+import ctypes
 import functools
 
 import pytest
 
-import shapecut
+COMPUTE_CAPABILITY_MAJOR = 75
 
 
 @functools.cache
-def has_gpu():
+def has_gpu() -> bool:
+    """Asks the driver and not shapecut, so that a fault in shapecut cannot turn its tests into skips."""
     try:
-        shapecut.Tensor.empty(1, "f32", "cuda")
-    except RuntimeError as error:
-        if isinstance(error, NotImplementedError):
-            raise
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
         return False
-    return True
+    major = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(major), COMPUTE_CAPABILITY_MAJOR, 0):
+        return False
+    return major.value >= 8
 
 
 def pytest_runtest_setup(item):

@@ -30,6 +30,7 @@ def test_a_moved_package_works_without_pytorch(tmp_path):
     assert "mma" in run(sys.executable, "-m", "shapecut", "kernels", PYTHONPATH=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_first_call_may_be_a_compiled_one():
     pytest.importorskip("torch")
     script = """import shapecut, torch
@@ -62,6 +63,7 @@ def test_a_later_process_finds_what_was_tuned(tmp_path, device):
     assert before in damaged and "tune again" in damaged
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("TEST_WHEEL_CACHE" not in os.environ, reason="scripts/test names the cache that makes it quick")
 def test_a_wheel_gives_the_module_and_the_command(tmp_path):
     options = [f"SHAPECUT_CACHE={os.environ['TEST_WHEEL_CACHE']}", "SHAPECUT_ARCHS=", "SHAPECUT_GENERAL_ARCHS=cpu"]

@@ -1,10 +1,8 @@
 #include "tests/support/gpu.h"
 
-#include "runtime/drivers/driver.h"
-
 #include <dlfcn.h>
 
-#define DESCRIBE(name, suffix, parameters) {#name suffix, offsetof(test_cuda_api, name)},
+#define BIND(name, suffix, parameters) bind_function(library, #name suffix, (void *)&test_cuda.name);
 
 test_cuda_api test_cuda;
 
@@ -16,17 +14,25 @@ void test_assert_cuda(int result, const char *call, const char *file, int line) 
     cr_assert_fail("%s:%d: %s: %s (CUDA error %d)", file, line, call, text ? text : "?", result);
 }
 
-/* The library is not asked, so that a fault in it cannot turn its tests into skips. */
+static void bind_function(void *library, const char *name, void *place) {
+    void *function = dlsym(library, name);
+    cr_assert(function, "the GPU's driver has no %s", name);
+    memcpy(place, (void *)&function, sizeof function);
+}
+
+/* No code of shapecut's has a part in this, so that a fault in it cannot turn its tests into skips. */
 void test_need_gpu(void) {
-    static const sc_symbol symbols[] = {TEST_CUDA_FUNCTIONS(DESCRIBE)};
+    enum { OLDEST_DRIVER = 12000 };
     if (test_cuda.context)
         return;
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         cr_skip_test("there is no GPU");
-    int count = 0, major = 0, minor = 0;
-    if (sc_bind_symbols(library, symbols, SC_COUNT(symbols), &test_cuda) != SHAPECUT_OK)
-        cr_skip_test("the GPU's driver is too old");
+    int count = 0, major = 0, minor = 0, version = 0;
+    bind_function(library, "cuDriverGetVersion", (void *)&test_cuda.cuDriverGetVersion);
+    if (test_cuda.cuDriverGetVersion(&version) != 0 || version < OLDEST_DRIVER)
+        cr_skip_test("the GPU's driver is older than CUDA 12");
+    TEST_CUDA_FUNCTIONS(BIND)
     if (test_cuda.cuInit(0) != 0 || test_cuda.cuDeviceGetCount(&count) != 0 || !count)
         cr_skip_test("there is no GPU that works");
     CUDA(cuDeviceGetAttribute, &major, SC_CU_DEVICE_COMPUTE_CAPABILITY_MAJOR, 0);
