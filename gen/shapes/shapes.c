@@ -126,12 +126,12 @@ static shapecut_status take_header(void *state, const sc_table_reader *table) {
     const sc_strings *titles = &table->titles;
     sc_strings *notes = &reader->shapes.notes;
     reader->columns = header_of(titles);
-    if (reader->columns.twice)
-        return sc_invalid("the column '%s' says the same as an earlier one", reader->columns.twice);
     for (size_t i = 0; i < titles->count && notes->count < MOST_NOTES; i++)
         if (*titles->items[i] && field_of(titles->items[i]) == IGNORED)
             *SC_PUSH(notes) = sc_sprintf("%s:%zu: the column '%.40s' is ignored", table->path, table->line,
                                          titles->items[i]);
+    if (reader->columns.twice)
+        return sc_invalid("the column '%s' says the same as an earlier one", reader->columns.twice);
     return SHAPECUT_OK;
 }
 
