@@ -4,6 +4,12 @@
 //   target   sm_90
 //   launch   (ceil(n / 2), 1, 1) blocks of 128 threads, 32 bytes of dynamic shared memory
 
+// CUDA cores. A block owns ROWS rows of W, and all its threads split k: in each round a thread takes one part of one
+// chunk of every row. Blocks are small and many, so that they spread evenly over the SMs, and DEPTH rounds of weights
+// are in flight at once. With few rows of x there is too little arithmetic for tensor cores to matter.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -21,6 +27,136 @@ struct alignas(16) Vector {
 #define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+
+// Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
+constexpr int CHUNK = 32, CHUNK_BYTES = 64, STEPS = 2, LANE_WIDTH = 8;
+
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
+struct Row {
+    const u8 *strip;
+};
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    const u8 *x;
+    const u8 *w;
+    u8 *y;
+    static constexpr i64 w_stride = 8192;
+    static constexpr int k = 4096;
+    static constexpr int batch = 1;
+    static constexpr int out_f32 = 0;
+};
+
+struct Chunk {
+    Vector bits;
+};
+
+struct Inputs {
+    Vector pieces[1];
+};
+
+// One of a thread's outputs.
+struct Output {
+    bool wanted;
+    int place;       // among the block's rows
+    int row, column; // a row of W, and a row of y
+    u8 *address;
+    const float *shares;
+};
+
+DEVICE int thread_index();
+DEVICE int block_x();
+DEVICE float shuffle_xor(float value, int mask);
+DEVICE float multiply_add(float a, float b, float c);
+DEVICE void wait_for_previous();
+DEVICE void release_next();
+DEVICE Row weight_row(const Call &call, int row);
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
+DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at);
+DEVICE float input_value(const Inputs &inputs, int step, int i);
+DEVICE float weight_value(const Chunk &chunk, int step, int i);
+DEVICE Output place_output(const Call &call, int first_row, int turn = 0);
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first);
+DEVICE int clamped_row(const Call &call, int first_row, int row);
+DEVICE float *partial(int share, int column, int row);
+DEVICE const u8 *prepared_input_row(const Call &call, int row);
+
+// ---- The kernel ----
+
+constexpr int ROWS = 2, THREADS = 128, DEPTH = 4, BATCH = 1;
+
+DEVICE Place place(int round) { return {thread_index() / 4, round * (THREADS / 4), thread_index() % 4}; }
+
+DEVICE bool has_work(const Call &call, int round) { return round < 4; }
+
+DEVICE void load_round(Chunk (&weights)[ROWS], const Call &call, const Row (&rows)[ROWS], int round) {
+    if (has_work(call, round))
+        UNROLL for (int r = 0; r < ROWS; r++)
+            weights[r] = load_chunk(call, rows[r], place(round));
+}
+
+DEVICE void multiply_round(float (&sums)[BATCH][ROWS], const Call &call, const Chunk (&weights)[ROWS],
+                           const u8 *const (&x)[BATCH], int round) {
+    Inputs inputs[BATCH];
+    UNROLL for (int b = 0; b < BATCH; b++)
+        inputs[b] = load_inputs(call, x[b], place(round));
+    UNROLL for (int i = 0; i < 4 * STEPS; i++)
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const float weight = weight_value(weights[r], i / 4, i % 4);
+            UNROLL for (int b = 0; b < BATCH; b++)
+                sums[b][r] = multiply_add(weight, input_value(inputs[b], i / 4, i % 4), sums[b][r]);
+        }
+}
+
+DEVICE float warp_total(float sum) {
+    UNROLL for (int mask = WARP / 2; mask > 0; mask /= 2)
+        sum += shuffle_xor(sum, mask);
+    return sum;
+}
+
+DEVICE void run(const Call &call) {
+    // The weights do not depend on the previous kernel, so the pipeline fills before the wait for it.
+    const int first_row = block_x() * ROWS;
+    Row rows[ROWS];
+    UNROLL for (int r = 0; r < ROWS; r++)
+        rows[r] = weight_row(call, clamped_row(call, first_row, r));
+    Chunk weights[DEPTH][ROWS] = {};
+    UNROLL for (int d = 0; d < DEPTH; d++)
+        load_round(weights[d], call, rows, d);
+    const u8 *x[BATCH];
+    UNROLL for (int b = 0; b < BATCH; b++)
+        x[b] = prepared_input_row(call, b);
+    Output output = place_output(call, first_row);
+    wait_for_previous();
+    release_next();
+
+    float sums[BATCH][ROWS] = {};
+    UNROLL for (int first = 0; first * (THREADS / 4 * CHUNK) < call.k; first += DEPTH)
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            if (has_work(call, first + d))
+                multiply_round(sums, call, weights[d], x, first + d);
+            load_round(weights[d], call, rows, first + d + DEPTH);
+        }
+
+    UNROLL for (int b = 0; b < BATCH; b++)
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const float sum = warp_total(sums[b][r]);
+            if (thread_index() % WARP == 0)
+                *partial(thread_index() / WARP, b, r) = sum;
+        }
+    store_outputs(call, first_row, output);
+}
+
+extern "C" KERNEL(128, 7)
+linear_dot_bf16(const u8 *x, const u8 *w, u8 *y) {
+    run(Call{x, w, y});
+}
+
+// ---- Definitions ----
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
 DEVICE int thread_index() { return threadIdx.x & 1023; }
@@ -102,53 +238,6 @@ DEVICE void release_next() { asm volatile("griddepcontrol.launch_dependents;"); 
 
 DEVICE float bf16_to_float(u32 bits) { return as_float(bits << 16); }
 
-// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
-constexpr bool PREPARES = false;
-
-template <typename T> DEVICE T *prepared(T *address) { return address; }
-
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    const u8 *x;
-    const u8 *w;
-    u8 *y;
-    static constexpr i64 w_stride = 8192;
-    static constexpr int k = 4096;
-    static constexpr int batch = 1;
-    static constexpr int out_f32 = 0;
-};
-
-// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
-DEVICE const u8 *input_row(const Call &call, int) { return call.x; }
-
-DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }
-
-DEVICE u8 *output_address(const Call &call, int row, int column) {
-    return call.y + (i64)row * (call.out_f32 ? 4 : 2);
-}
-
-// The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
-template <typename T> DEVICE void put(u8 *address, T value) { store_and_keep(address, value); }
-
-DEVICE void write_output(const Call &call, u8 *address, float value) {
-    if (call.out_f32)
-        put(address, as_bits(value));
-    else
-        put<u16>(address, float_to_bf16(value));
-}
-
-// Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
-constexpr int CHUNK = 32, CHUNK_BYTES = 64, STEPS = 2, RUN = 8;
-
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
-struct Row {
-    const u8 *strip;
-};
-
 DEVICE const u8 *strip_of(const Call &call, int row) {
     return call.w + row * call.w_stride;
 }
@@ -157,34 +246,23 @@ DEVICE Row weight_row(const Call &call, int row) {
     return {strip_of(call, row)};
 }
 
-struct Chunk {
-    Vector bits;
-};
-
 DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
-    const Vector bits = load_once(settled(row.strip + (at.first * CHUNK_BYTES + 16 * at.part)) + at.later * CHUNK_BYTES);
+    const u8 *first = settled(row.strip + (at.first * CHUNK_BYTES + 16 * at.part));
+    const Vector bits = load_once(first + at.later * CHUNK_BYTES);
     return {bits};
-}
-
-// Weight i of a step.
-DEVICE float weight_value(const Chunk &chunk, int step, int i) {
-    return bf16_to_float(chunk.bits.word[2 * step + i / 2] >> 16 * (i % 2));
 }
 
 constexpr int INPUT_BYTES = 2;
 
 // A lane loads its x in pieces of 16 bytes, and this is how far one lies from the first.
 DEVICE int piece_offset(int index) {
-    constexpr int IN_RUN = 1;
-    return (index / IN_RUN * 4 * IN_RUN + index % IN_RUN) * sizeof(Vector);
+    constexpr int SIDE_BY_SIDE = 1;
+    return (index / SIDE_BY_SIDE * 4 * SIDE_BY_SIDE + index % SIDE_BY_SIDE) * sizeof(Vector);
 }
 
-struct Inputs {
-    Vector pieces[1];
-};
-
 DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at) {
-    const u8 *first = settled(row + (at.first * CHUNK + at.part * RUN) * INPUT_BYTES) + at.later * (CHUNK * INPUT_BYTES);
+    const u8 *own = settled(row + (at.first * CHUNK + at.part * LANE_WIDTH) * INPUT_BYTES);
+    const u8 *first = own + at.later * (CHUNK * INPUT_BYTES);
     Inputs inputs;
     UNROLL for (int i = 0; i < 1; i++)
         inputs.pieces[i] = load_vector(first + piece_offset(i));
@@ -197,8 +275,46 @@ DEVICE float input_value(const Inputs &inputs, int step, int i) {
     return bf16_to_float(input_word(inputs, 2 * step + i / 2) >> 16 * (i % 2));
 }
 
+// Weight i of a step.
+DEVICE float weight_value(const Chunk &chunk, int step, int i) {
+    return bf16_to_float(chunk.bits.word[2 * step + i / 2] >> 16 * (i % 2));
+}
+
 DEVICE float *partial(int share, int column, int row) {
     return (float *)shared_memory() + (column * 2 + row) * 4 + share;
+}
+
+// Whether the output's address is worked out while the first weights load, and not at the end.
+constexpr bool PREPARES = false;
+
+template <typename T> DEVICE T *prepared(T *address) { return address; }
+
+// `row` is a row of W, and `column` a row of x and of y.
+DEVICE u8 *output_address(const Call &call, int row, int) { return call.y + (i64)row * (call.out_f32 ? 4 : 2); }
+
+// Every thread calls this before the wait.
+DEVICE Output place_output(const Call &call, int first_row, int turn) {
+    const u32 index = turn * 128 + thread_index();
+    Output output = {};
+    output.place = index % 2;
+    output.column = index / 2;
+    output.shares = partial(0, output.column, output.place);
+    if (PREPARES)
+        output.shares = ready_shared(output.shares);
+    output.row = first_row + output.place;
+    output.wanted = output.column < call.batch;
+    output.address = prepared(output_address(call, output.row, output.column));
+    return output;
+}
+
+// The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
+template <typename T> DEVICE void store_to_y(u8 *address, T value) { store_and_keep(address, value); }
+
+DEVICE void write_output(const Call &call, u8 *address, float value) {
+    if (call.out_f32)
+        store_to_y(address, as_bits(value));
+    else
+        store_to_y<u16>(address, float_to_bf16(value));
 }
 
 DEVICE float total_from(const float *first) {
@@ -210,102 +326,24 @@ DEVICE float total_from(const float *first) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// One of a thread's outputs.
-struct Output {
-    bool wanted;
-    int row, column; // within the block, and the row of y
-    u8 *address;
-    const float *shares;
-};
-
-// Every thread calls this before the wait.
-DEVICE Output place_output(const Call &call, int first_row, int turn = 0) {
-    const u32 index = turn * 128 + thread_index();
-    const int row = index % 2, column = index / 2;
-    const float *shares = PREPARES ? ready_shared(partial(0, column, row)) : partial(0, column, row);
-    return {column < call.batch, row, column, prepared(output_address(call, first_row + row, column)), shares};
+DEVICE void finish_output(const Call &call, const Output &output) {
+    if (!output.wanted)
+        return;
+    write_output(call, output.address, total_from(output.shares));
 }
 
 // Every thread calls this once it has written its partial sums.
 DEVICE void store_outputs(const Call &call, int first_row, const Output &first) {
     barrier();
-    UNROLL for (int turn = 0; turn < 1; turn++) {
-        const Output output = turn == 0 && PREPARES ? first : place_output(call, first_row, turn);
-        if (output.wanted)
-            write_output(call, output.address, total_from(output.shares));
-    }
+    finish_output(call, PREPARES ? first : place_output(call, first_row));
 }
 
-// Row `row` of the block. Rows past its last, or past the matrix's, repeat that one, and are never stored.
-DEVICE int clamped_row(const Call &, int first_row, int row) {
+// The row of W that is row `row` of the block. Rows past the block's last, or the matrix's, repeat that one, and are
+// never stored.
+DEVICE int clamped_row(const Call &call, int first_row, int row) {
     return first_row + row;
 }
 
-// CUDA cores. A block owns ROWS rows of W, and all its threads split k: in each round a thread takes one part of one
-// chunk of every row. Blocks are small and many, so that they spread evenly over the SMs, and DEPTH rounds of weights
-// are in flight at once. With few rows of x there is too little arithmetic for tensor cores to matter.
-constexpr int ROWS = 2, THREADS = 128, DEPTH = 4, BATCH = 1;
+DEVICE const u8 *input_row(const Call &call, int) { return call.x; }
 
-DEVICE Place place(int round) { return {thread_index() / 4, round * (THREADS / 4), thread_index() % 4}; }
-
-DEVICE bool has_work(const Call &call, int round) {
-    const Place at = place(round);
-    return round < 4 || (round < 4 && (at.first + at.later) * CHUNK + at.part * RUN < call.k);
-}
-
-DEVICE void load_round(Chunk (&weights)[ROWS], const Call &call, const Row (&rows)[ROWS], int round) {
-    if (has_work(call, round))
-        UNROLL for (int r = 0; r < ROWS; r++)
-            weights[r] = load_chunk(call, rows[r], place(round));
-}
-
-DEVICE void multiply_round(float (&sums)[BATCH][ROWS], const Call &call, const Chunk (&weights)[ROWS], const u8 *const (&x)[BATCH], int round) {
-    Inputs inputs[BATCH];
-    UNROLL for (int b = 0; b < BATCH; b++)
-        inputs[b] = load_inputs(call, x[b], place(round));
-    UNROLL for (int i = 0; i < 4 * STEPS; i++)
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            const float weight = weight_value(weights[r], i / 4, i % 4);
-            UNROLL for (int b = 0; b < BATCH; b++)
-                sums[b][r] = multiply_add(weight, input_value(inputs[b], i / 4, i % 4), sums[b][r]);
-        }
-}
-
-DEVICE void run(const Call &call) {
-    const int first_row = block_x() * ROWS;
-    Row rows[ROWS];
-    UNROLL for (int r = 0; r < ROWS; r++)
-        rows[r] = weight_row(call, clamped_row(call, first_row, r));
-    Chunk weights[DEPTH][ROWS] = {};
-    UNROLL for (int d = 0; d < DEPTH; d++)
-        load_round(weights[d], call, rows, d);
-    const u8 *x[BATCH];
-    UNROLL for (int b = 0; b < BATCH; b++)
-        x[b] = prepared_input_row(call, b);
-    Output output = place_output(call, first_row);
-    wait_for_previous();
-    release_next();
-
-    float sums[BATCH][ROWS] = {};
-    UNROLL for (int first = 0; first * (THREADS / 4 * CHUNK) < call.k; first += DEPTH)
-        UNROLL for (int d = 0; d < DEPTH; d++) {
-            if (has_work(call, first + d))
-                multiply_round(sums, call, weights[d], x, first + d);
-            load_round(weights[d], call, rows, first + d + DEPTH);
-        }
-
-    UNROLL for (int b = 0; b < BATCH; b++)
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            float sum = sums[b][r];
-            UNROLL for (int mask = WARP / 2; mask > 0; mask /= 2)
-                sum += shuffle_xor(sum, mask);
-            if (thread_index() % WARP == 0)
-                *partial(thread_index() / WARP, b, r) = sum;
-        }
-    store_outputs(call, first_row, output);
-}
-
-extern "C" KERNEL(128, 7)
-linear_dot_bf16(const u8 *x, const u8 *w, u8 *y) {
-    run(Call{x, w, y});
-}
+DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }

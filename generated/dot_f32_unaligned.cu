@@ -4,6 +4,12 @@
 //   target   sm_90
 //   launch   (n, 1, 1) blocks of 64 threads, 64 bytes of dynamic shared memory
 
+// CUDA cores. A block owns ROWS rows of W, and all its threads split k: in each round a thread takes one part of one
+// chunk of every row. Blocks are small and many, so that they spread evenly over the SMs, and DEPTH rounds of weights
+// are in flight at once. With few rows of x there is too little arithmetic for tensor cores to matter.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -21,6 +27,152 @@ struct alignas(16) Vector {
 #define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+
+// Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
+constexpr int CHUNK = 16, CHUNK_BYTES = 64, STEPS = 1, LANE_WIDTH = 4;
+
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
+struct Row {
+    const u8 *strip;
+};
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    const u8 *x;
+    const u8 *w;
+    u8 *y;
+    const u8 *bias;
+    i64 x_stride;
+    static constexpr i64 w_stride = 148;
+    i64 y_stride;
+    static constexpr int n = 1000;
+    static constexpr int k = 37;
+    int batch;
+    static constexpr int out_f32 = 1;
+};
+
+struct Chunk {
+    Vector bits;
+};
+
+struct Inputs {
+    const u32 *first;
+    int left; // before the end of the row
+};
+
+// The bits of what the epilogue adds to one output. They are 0 for whatever the problem lacks.
+struct Addends {
+    u32 bias, bias_up, residual;
+};
+
+// One of a thread's outputs.
+struct Output {
+    bool wanted;
+    int place;       // among the block's rows
+    int row, column; // a row of W, and a row of y
+    u8 *address;
+    Addends addends;
+};
+
+DEVICE int thread_index();
+DEVICE int block_x();
+DEVICE float shuffle_xor(float value, int mask);
+DEVICE float multiply_add(float a, float b, float c);
+DEVICE void wait_for_previous();
+DEVICE void release_next();
+DEVICE Row weight_row(const Call &call, int row);
+DEVICE Chunk load_chunk(const Call &call, const Row &row, Place at);
+DEVICE Inputs load_inputs(const Call &call, const u8 *row, Place at);
+DEVICE float input_value(const Inputs &inputs, int step, int i);
+DEVICE float weight_value(const Chunk &chunk, int step, int i);
+DEVICE Output place_output(const Call &call, int first_row, int turn = 0);
+DEVICE Output load_addends(const Call &call, int first_row, const Output &placed, int turn = 0);
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first);
+DEVICE int clamped_row(const Call &call, int first_row, int row);
+DEVICE float *partial(int share, int column, int row);
+DEVICE const u8 *prepared_input_row(const Call &call, int row);
+
+// ---- The kernel ----
+
+constexpr int ROWS = 1, THREADS = 64, DEPTH = 4, BATCH = 4;
+
+DEVICE Place place(int round) { return {thread_index() / 4, round * (THREADS / 4), thread_index() % 4}; }
+
+DEVICE bool is_within_row(const Call &call, Place at) {
+    return (at.first + at.later) * CHUNK + at.part * LANE_WIDTH < call.k;
+}
+
+DEVICE bool has_work(const Call &call, int round) { return round < 1 && is_within_row(call, place(round)); }
+
+DEVICE void load_round(Chunk (&weights)[ROWS], const Call &call, const Row (&rows)[ROWS], int round) {
+    if (has_work(call, round))
+        UNROLL for (int r = 0; r < ROWS; r++)
+            weights[r] = load_chunk(call, rows[r], place(round));
+}
+
+DEVICE void multiply_round(float (&sums)[BATCH][ROWS], const Call &call, const Chunk (&weights)[ROWS],
+                           const u8 *const (&x)[BATCH], int round) {
+    Inputs inputs[BATCH];
+    UNROLL for (int b = 0; b < BATCH; b++)
+        inputs[b] = load_inputs(call, x[b], place(round));
+    UNROLL for (int i = 0; i < 4 * STEPS; i++)
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const float weight = weight_value(weights[r], i / 4, i % 4);
+            UNROLL for (int b = 0; b < BATCH; b++)
+                sums[b][r] = multiply_add(weight, input_value(inputs[b], i / 4, i % 4), sums[b][r]);
+        }
+}
+
+DEVICE float warp_total(float sum) {
+    UNROLL for (int mask = WARP / 2; mask > 0; mask /= 2)
+        sum += shuffle_xor(sum, mask);
+    return sum;
+}
+
+DEVICE void run(const Call &call) {
+    // The weights do not depend on the previous kernel, so the pipeline fills before the wait for it.
+    const int first_row = block_x() * ROWS;
+    Row rows[ROWS];
+    UNROLL for (int r = 0; r < ROWS; r++)
+        rows[r] = weight_row(call, clamped_row(call, first_row, r));
+    Chunk weights[DEPTH][ROWS] = {};
+    UNROLL for (int d = 0; d < DEPTH; d++)
+        load_round(weights[d], call, rows, d);
+    const u8 *x[BATCH];
+    UNROLL for (int b = 0; b < BATCH; b++)
+        x[b] = prepared_input_row(call, b);
+    Output output = place_output(call, first_row);
+    wait_for_previous();
+    release_next();
+    output = load_addends(call, first_row, output);
+
+    float sums[BATCH][ROWS] = {};
+    UNROLL for (int first = 0; first * (THREADS / 4 * CHUNK) < call.k; first += DEPTH)
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            if (has_work(call, first + d))
+                multiply_round(sums, call, weights[d], x, first + d);
+            load_round(weights[d], call, rows, first + d + DEPTH);
+        }
+
+    UNROLL for (int b = 0; b < BATCH; b++)
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const float sum = warp_total(sums[b][r]);
+            if (thread_index() % WARP == 0)
+                *partial(thread_index() / WARP, b, r) = sum;
+        }
+    store_outputs(call, first_row, output);
+}
+
+extern "C" KERNEL(64, 9)
+linear_dot_f32(const u8 *x, const u8 *w, u8 *y, const u8 *bias, i64 x_stride, i64 y_stride, i64 batch) {
+    run(Call{x, w, y, bias, x_stride, y_stride, (int)batch});
+}
+
+// ---- Definitions ----
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
 DEVICE int thread_index() { return threadIdx.x & 1023; }
@@ -61,56 +213,6 @@ DEVICE float f32_to_float(u32 bits) { return as_float(bits); }
 
 DEVICE u32 float_to_f32(float value) { return as_bits(value); }
 
-// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
-constexpr bool PREPARES = true;
-
-template <typename T> DEVICE T *prepared(T *address) { return ready(address); }
-
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    const u8 *x;
-    const u8 *w;
-    u8 *y;
-    const u8 *bias;
-    i64 x_stride;
-    static constexpr i64 w_stride = 148;
-    i64 y_stride;
-    static constexpr int n = 1000;
-    static constexpr int k = 37;
-    int batch;
-    static constexpr int out_f32 = 1;
-};
-
-// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
-DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
-
-DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }
-
-DEVICE u8 *output_address(const Call &call, int row, int column) {
-    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 4);
-}
-
-template <typename T> DEVICE void put(u8 *address, T value) { *(T *)address = value; }
-
-DEVICE void write_output(const Call &call, u8 *address, float value) {
-    if (call.out_f32)
-        put(address, as_bits(value));
-    else
-        put<u32>(address, float_to_f32(value));
-}
-
-// Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
-constexpr int CHUNK = 16, CHUNK_BYTES = 64, STEPS = 1, RUN = 4;
-
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
-struct Row {
-    const u8 *strip;
-};
-
 DEVICE const u8 *strip_of(const Call &call, int row) {
     return call.w + row * call.w_stride;
 }
@@ -119,18 +221,24 @@ DEVICE Row weight_row(const Call &call, int row) {
     return {strip_of(call, row)};
 }
 
-struct Chunk {
-    Vector bits;
-};
-
 // Weights past the end of the row read as 0.
 DEVICE Chunk load_chunk(const Call &call, const Row &row, Place at) {
-    const int first = (at.first + at.later) * CHUNK + at.part * RUN;
+    const int first = (at.first + at.later) * CHUNK + at.part * LANE_WIDTH;
     Vector bits = {};
-    UNROLL for (int i = 0; i < RUN; i++)
+    UNROLL for (int i = 0; i < LANE_WIDTH; i++)
         if (first + i < call.k)
-            bits.word[i / (RUN / 4)] |= (u32)((const u32 *)row.strip)[first + i] << 128 / RUN * i % 32;
+            bits.word[i / (LANE_WIDTH / 4)] |= (u32)((const u32 *)row.strip)[first + i] << 128 / LANE_WIDTH * i % 32;
     return {bits};
+}
+
+DEVICE Inputs load_inputs(const Call &call, const u8 *row, Place at) {
+    const int first = (at.first + at.later) * CHUNK + at.part * LANE_WIDTH;
+    return {(const u32 *)row + first, call.k - first};
+}
+
+DEVICE float input_value(const Inputs &inputs, int step, int i) {
+    const int index = 4 * step / LANE_WIDTH * 4 * LANE_WIDTH + 4 * step % LANE_WIDTH + i;
+    return index >= inputs.left ? 0 : f32_to_float(inputs.first[index]);
 }
 
 // Weight i of a step.
@@ -138,19 +246,47 @@ DEVICE float weight_value(const Chunk &chunk, int step, int i) {
     return as_float(chunk.bits.word[i]);
 }
 
-struct Inputs {
-    const u32 *first;
-    int left; // before the end of the row
-};
-
-DEVICE Inputs load_inputs(const Call &call, const u8 *row, Place at) {
-    const int first = (at.first + at.later) * CHUNK + at.part * RUN;
-    return {(const u32 *)row + first, call.k - first};
+// `row` is a row of W, and `column` a row of y. The previous kernel may write these, so this comes after the wait.
+DEVICE Addends fetch_addends(const Call &call, int row, int column) {
+    Addends addends = {};
+    addends.bias = ((const u32 *)call.bias)[row];
+    return addends;
 }
 
-DEVICE float input_value(const Inputs &inputs, int step, int i) {
-    const int index = 4 * step / RUN * 4 * RUN + 4 * step % RUN + i;
-    return index >= inputs.left ? 0 : f32_to_float(inputs.first[index]);
+// `value` is an output of W, and `up` the same output of W_up, which only a gate reads.
+DEVICE float apply_epilogue(const Call &call, float value, float up, const Addends &addends) {
+    value += f32_to_float(addends.bias);
+    return value;
+}
+
+template <typename T> DEVICE T *prepared(T *address) { return ready(address); }
+
+// `row` is a row of W, and `column` a row of x and of y.
+DEVICE u8 *output_address(const Call &call, int row, int column) {
+    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 4);
+}
+
+// Every thread calls this before the wait.
+DEVICE Output place_output(const Call &call, int first_row, int turn) {
+    const u32 index = turn * 64 + thread_index();
+    Output output = {};
+    output.place = index % 1;
+    output.column = index / 1;
+    output.row = first_row + output.place;
+    output.wanted = output.column < call.batch && output.row < call.n;
+    output.address = prepared(output_address(call, output.row, output.column));
+    return output;
+}
+
+// Whether the output's address is worked out while the first weights load, and not at the end.
+constexpr bool PREPARES = true;
+
+// After the wait, this starts to load what the epilogue adds, so that it has arrived by the time the sums have.
+DEVICE Output load_addends(const Call &call, int first_row, const Output &placed, int turn) {
+    Output output = turn == 0 && PREPARES ? placed : place_output(call, first_row, turn);
+    if (output.wanted)
+        output.addends = fetch_addends(call, output.row, output.column);
+    return output;
 }
 
 DEVICE float *partial(int share, int column, int row) {
@@ -166,127 +302,36 @@ DEVICE float total(int column, int row) {
     return sums[0] + sums[1];
 }
 
-// One of a thread's outputs, and the bits of what is added to it.
-struct Output {
-    bool wanted;
-    int place, row, column; // within the block, within y's row, and the row of y
-    u8 *address;
-    u32 bias, bias_up, residual;
-};
+template <typename T> DEVICE void store_to_y(u8 *address, T value) { *(T *)address = value; }
 
-// Every thread calls this before the wait.
-DEVICE Output place_output(const Call &call, int first_row, int turn = 0) {
-    const u32 index = turn * 64 + thread_index();
-    const int matrices = 1;
-    Output output = {};
-    output.place = index % 1;
-    output.row = first_row / matrices + output.place;
-    output.column = index / 1;
-    output.wanted = output.column < call.batch && output.place < 1 / matrices && output.row < call.n;
-    output.address = prepared(output_address(call, output.row, output.column));
-    return output;
-}
-
-// After the wait, this starts to load what the output needs, so that it has arrived by the time the sums have.
-DEVICE Output load_addends(const Call &call, int first_row, const Output &placed, int turn = 0) {
-    Output output = turn == 0 && PREPARES ? placed : place_output(call, first_row, turn);
-    if (!output.wanted)
-        return output;
-    if (true) {
-        output.bias = ((const u32 *)call.bias)[output.row];
-    }
-    return output;
-}
-
-DEVICE float product(const Call &, int column, int place) {
-    return total(column, place);
+DEVICE void write_output(const Call &call, u8 *address, float value) {
+    if (call.out_f32)
+        store_to_y(address, as_bits(value));
+    else
+        store_to_y<u32>(address, float_to_f32(value));
 }
 
 DEVICE void finish_output(const Call &call, const Output &output) {
     if (!output.wanted)
         return;
-    float value = product(call, output.column, output.place) + f32_to_float(output.bias);
-    write_output(call, output.address, value);
+    const float value = total(output.column, output.place);
+    write_output(call, output.address, apply_epilogue(call, value, 0, output.addends));
 }
 
 // Every thread calls this once it has written its partial sums.
-DEVICE void store_outputs(const Call &call, int , const Output &first) {
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first) {
     barrier();
     finish_output(call, first);
 }
 
-// Row `row` of the block. Rows past its last, or past the matrix's, repeat that one, and are never stored.
+// The row of W that is row `row` of the block. Rows past the block's last, or the matrix's, repeat that one, and are
+// never stored.
 DEVICE int clamped_row(const Call &call, int first_row, int row) {
     row = least(row, 0);
     return least(first_row + row, call.n - 1);
 }
 
-// CUDA cores. A block owns ROWS rows of W, and all its threads split k: in each round a thread takes one part of one
-// chunk of every row. Blocks are small and many, so that they spread evenly over the SMs, and DEPTH rounds of weights
-// are in flight at once. With few rows of x there is too little arithmetic for tensor cores to matter.
-constexpr int ROWS = 1, THREADS = 64, DEPTH = 4, BATCH = 4;
+// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
+DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
 
-DEVICE Place place(int round) { return {thread_index() / 4, round * (THREADS / 4), thread_index() % 4}; }
-
-DEVICE bool has_work(const Call &call, int round) {
-    const Place at = place(round);
-    return round < 0 || (round < 1 && (at.first + at.later) * CHUNK + at.part * RUN < call.k);
-}
-
-DEVICE void load_round(Chunk (&weights)[ROWS], const Call &call, const Row (&rows)[ROWS], int round) {
-    if (has_work(call, round))
-        UNROLL for (int r = 0; r < ROWS; r++)
-            weights[r] = load_chunk(call, rows[r], place(round));
-}
-
-DEVICE void multiply_round(float (&sums)[BATCH][ROWS], const Call &call, const Chunk (&weights)[ROWS], const u8 *const (&x)[BATCH], int round) {
-    Inputs inputs[BATCH];
-    UNROLL for (int b = 0; b < BATCH; b++)
-        inputs[b] = load_inputs(call, x[b], place(round));
-    UNROLL for (int i = 0; i < 4 * STEPS; i++)
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            const float weight = weight_value(weights[r], i / 4, i % 4);
-            UNROLL for (int b = 0; b < BATCH; b++)
-                sums[b][r] = multiply_add(weight, input_value(inputs[b], i / 4, i % 4), sums[b][r]);
-        }
-}
-
-DEVICE void run(const Call &call) {
-    const int first_row = block_x() * ROWS;
-    Row rows[ROWS];
-    UNROLL for (int r = 0; r < ROWS; r++)
-        rows[r] = weight_row(call, clamped_row(call, first_row, r));
-    Chunk weights[DEPTH][ROWS] = {};
-    UNROLL for (int d = 0; d < DEPTH; d++)
-        load_round(weights[d], call, rows, d);
-    const u8 *x[BATCH];
-    UNROLL for (int b = 0; b < BATCH; b++)
-        x[b] = prepared_input_row(call, b);
-    Output output = place_output(call, first_row);
-    wait_for_previous();
-    release_next();
-    output = load_addends(call, first_row, output);
-
-    float sums[BATCH][ROWS] = {};
-    UNROLL for (int first = 0; first * (THREADS / 4 * CHUNK) < call.k; first += DEPTH)
-        UNROLL for (int d = 0; d < DEPTH; d++) {
-            if (has_work(call, first + d))
-                multiply_round(sums, call, weights[d], x, first + d);
-            load_round(weights[d], call, rows, first + d + DEPTH);
-        }
-
-    UNROLL for (int b = 0; b < BATCH; b++)
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            float sum = sums[b][r];
-            UNROLL for (int mask = WARP / 2; mask > 0; mask /= 2)
-                sum += shuffle_xor(sum, mask);
-            if (thread_index() % WARP == 0)
-                *partial(thread_index() / WARP, b, r) = sum;
-        }
-    store_outputs(call, first_row, output);
-}
-
-extern "C" KERNEL(64, 9)
-linear_dot_f32(const u8 *x, const u8 *w, u8 *y, const u8 *bias, i64 x_stride, i64 y_stride, i64 batch) {
-    run(Call{x, w, y, bias, x_stride, y_stride, (int)batch});
-}
+DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }

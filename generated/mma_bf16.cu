@@ -4,6 +4,13 @@
 //   target   sm_90
 //   launch   (ceil(n / 8), 1, 1) blocks of 256 threads, 5120 bytes of dynamic shared memory
 
+// Tensor cores, fed from registers. A block owns ROWS rows of W, and its warps split k: in each round a warp takes one
+// chunk of every row. The weights are the 16-row operand, and go from memory straight into fragments. Nothing passes
+// through shared memory but the final sums, so the path from the wait to the store is as short as it can be.
+// Here a warp takes SEGMENTS chunks of a row at once, so blocks can be as short, and loads as long, as on CUDA cores.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -17,15 +24,172 @@ struct alignas(16) Vector {
     u32 word[4];
 };
 
-// Four 16-bit values.
-struct alignas(8) Quad {
-    u32 word[2];
-};
-
 #define DEVICE static __device__ __forceinline__
 #define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+
+// mma_bf16 and mma_f16 multiply a tile of 16 rows of weights by TILE_BATCH rows of x, over 16 values of k. Four
+// lanes share a row, each with one part of k. A lane holds LANE_ROWS rows of weights, one of x, and four sums.
+constexpr int TILE_BATCH = 8, LANE_ROWS = 2;
+
+// Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
+constexpr int CHUNK = 32, CHUNK_BYTES = 64, STEPS = 2, LANE_WIDTH = 8;
+
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
+struct Row {
+    const u8 *strip;
+};
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    const u8 *x;
+    const u8 *w;
+    u8 *y;
+    i64 x_stride;
+    static constexpr i64 w_stride = 8192;
+    i64 y_stride;
+    static constexpr int k = 4096;
+    int batch;
+    static constexpr int out_f32 = 0;
+};
+
+struct Chunk {
+    Vector bits;
+};
+
+struct Inputs {
+    Vector pieces[1];
+};
+
+// A warp has TILES tiles of 16 rows of weights, of which a lane holds OWN_ROWS, and BATCH_TILES tiles of x.
+constexpr int TILES = 1, OWN_ROWS = 2, BATCH_TILES = 2;
+
+// A row of W or of x takes this many neighbouring rows of its tile, each with another chunk. The warp adds up their
+// sums until SHARES are left.
+constexpr int SEGMENTS = 2, SHARES = 2;
+
+struct Sums {
+    float of[TILES][BATCH_TILES][4];
+};
+
+// One of a thread's outputs.
+struct Output {
+    bool wanted;
+    int place;       // among the block's rows
+    int row, column; // a row of W, and a row of y
+    u8 *address;
+    const float *shares;
+};
+
+DEVICE int thread_index();
+DEVICE int block_x();
+DEVICE u32 xor_and(u32 a, u32 b, u32 c);
+DEVICE void wait_for_previous();
+DEVICE void release_next();
+DEVICE int lane_row();
+DEVICE int lane_part();
+DEVICE Row weight_row(const Call &call, int row);
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
+DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at);
+DEVICE u32 input_word(const Inputs &inputs, int index);
+DEVICE int own_row(int own);
+DEVICE void multiply_chunk(Sums &sums, const Chunk (&weights)[OWN_ROWS], const Inputs (&inputs)[BATCH_TILES]);
+DEVICE void write_partials(const Sums &sums, int share, int first);
+DEVICE Output place_output(const Call &call, int first_row, int turn = 0);
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first);
+DEVICE int clamped_row(const Call &call, int first_row, int row);
+DEVICE const u8 *prepared_input_row(const Call &call, int row);
+
+// ---- The kernel ----
+
+constexpr int ROWS = 8, WARPS = 8, DEPTH = 4;
+
+// A warp takes this many neighbouring chunks of a row, so that it reads whole cache lines.
+constexpr int SPAN = 2;
+
+DEVICE Place place(int round) {
+    return {thread_index() / WARP * SPAN + lane_row() % SEGMENTS, round * (WARPS * SPAN), lane_part()};
+}
+
+DEVICE int x_row(int tile) { return tile * (TILE_BATCH / SEGMENTS) + lane_row() / SEGMENTS; }
+
+// All the lanes of a warp get the same answer, as the tensor cores need.
+DEVICE bool has_work(const Call &call, int round) {
+    return round < 8;
+}
+
+DEVICE void load_weights(Chunk (&weights)[OWN_ROWS], const Call &call, const Row (&rows)[OWN_ROWS], int round) {
+    if (has_work(call, round))
+        UNROLL for (int r = 0; r < OWN_ROWS; r++)
+            weights[r] = load_chunk(call, rows[r], place(round));
+}
+
+DEVICE void load_x(Inputs (&inputs)[BATCH_TILES], const Call &call, const u8 *const (&x)[BATCH_TILES], int round) {
+    if (has_work(call, round))
+        UNROLL for (int b = 0; b < BATCH_TILES; b++)
+            inputs[b] = load_inputs(call, x[b], place(round));
+}
+
+// The product wants the words of two rows interleaved. ptxas would move them before it asks for x, and so wait for memory
+// twice in turn. This changes nothing, as W is aligned, but the moves now seem to need x.
+DEVICE void hold_back(Chunk (&weights)[OWN_ROWS], const Call &call, const Inputs &inputs) {
+    UNROLL for (int i = 0; i < 4 * OWN_ROWS; i++) {
+        u32 &word = weights[i / 4].bits.word[i % 4];
+        word = xor_and(word, input_word(inputs, 0), (u32)(u64)call.w % 16);
+    }
+}
+
+DEVICE void run(const Call &call) {
+    // The weights do not depend on the previous kernel, so the pipeline fills before the wait for it.
+    const int first_row = block_x() * ROWS;
+    Row rows[OWN_ROWS];
+    UNROLL for (int r = 0; r < OWN_ROWS; r++)
+        rows[r] = weight_row(call, clamped_row(call, first_row, own_row(r)));
+    Chunk weights[DEPTH][OWN_ROWS] = {};
+    UNROLL for (int d = 0; d < DEPTH; d++)
+        load_weights(weights[d], call, rows, d);
+    const u8 *x[BATCH_TILES];
+    UNROLL for (int b = 0; b < BATCH_TILES; b++)
+        x[b] = prepared_input_row(call, x_row(b));
+    Output output = place_output(call, first_row);
+    wait_for_previous();
+    release_next();
+
+    // x comes from a cache, so its pipeline may be shorter.
+    constexpr int X_DEPTH = 4;
+    Inputs inputs[X_DEPTH][BATCH_TILES] = {};
+    UNROLL for (int d = 0; d < X_DEPTH; d++)
+        load_x(inputs[d], call, x, d);
+    Sums sums = {};
+    UNROLL for (int first = 0; first * (SPAN * WARPS * CHUNK) < call.k; first += DEPTH)
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            hold_back(weights[d], call, inputs[d % X_DEPTH][0]);
+            if (has_work(call, first + d))
+                multiply_chunk(sums, weights[d], inputs[d % X_DEPTH]);
+            load_weights(weights[d], call, rows, first + d + DEPTH);
+            load_x(inputs[d % X_DEPTH], call, x, first + d + X_DEPTH);
+        }
+
+    write_partials(sums, thread_index() / WARP, 0);
+    store_outputs(call, first_row, output);
+}
+
+extern "C" KERNEL(256, 2)
+linear_mma_bf16(const u8 *x, const u8 *w, u8 *y, i64 x_stride, i64 y_stride, i64 batch) {
+    run(Call{x, w, y, x_stride, y_stride, (int)batch});
+}
+
+// ---- Definitions ----
+
+// Four 16-bit values.
+struct alignas(8) Quad {
+    u32 word[2];
+};
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
 DEVICE int thread_index() { return threadIdx.x & 1023; }
@@ -120,10 +284,6 @@ DEVICE void release_next() { asm volatile("griddepcontrol.launch_dependents;"); 
 
 DEVICE int least(int a, int b) { return a < b ? a : b; }
 
-// mma_bf16 and mma_f16 multiply a tile of 16 rows of weights by TILE_BATCH rows of x, over 16 values of k. Four
-// lanes share a row, each with one part of k. A lane holds LANE_ROWS rows of weights, one of x, and four sums.
-constexpr int TILE_BATCH = 8, LANE_ROWS = 2;
-
 DEVICE int lane_row() { return thread_index() % WARP / 4; }
 
 DEVICE int lane_part() { return thread_index() % 4; }
@@ -137,55 +297,6 @@ DEVICE int sum_row(int i) { return i / 2; }
 // Sum i belongs to this row of x.
 DEVICE int sum_column(int i) { return 2 * lane_part() + i % 2; }
 
-// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
-constexpr bool PREPARES = false;
-
-template <typename T> DEVICE T *prepared(T *address) { return address; }
-
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    const u8 *x;
-    const u8 *w;
-    u8 *y;
-    i64 x_stride;
-    static constexpr i64 w_stride = 8192;
-    i64 y_stride;
-    static constexpr int k = 4096;
-    int batch;
-    static constexpr int out_f32 = 0;
-};
-
-// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
-DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
-
-DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }
-
-DEVICE u8 *output_address(const Call &call, int row, int column) {
-    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
-}
-
-// The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
-template <typename T> DEVICE void put(u8 *address, T value) { store_and_keep(address, value); }
-
-DEVICE void write_output(const Call &call, u8 *address, float value) {
-    if (call.out_f32)
-        put(address, as_bits(value));
-    else
-        put<u16>(address, float_to_bf16(value));
-}
-
-// Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
-constexpr int CHUNK = 32, CHUNK_BYTES = 64, STEPS = 2, RUN = 8;
-
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
-struct Row {
-    const u8 *strip;
-};
-
 DEVICE const u8 *strip_of(const Call &call, int row) {
     return call.w + row * call.w_stride;
 }
@@ -194,12 +305,9 @@ DEVICE Row weight_row(const Call &call, int row) {
     return {strip_of(call, row)};
 }
 
-struct Chunk {
-    Vector bits;
-};
-
 DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
-    const Vector bits = load_only(settled(row.strip + (at.first * CHUNK_BYTES + 16 * at.part)) + at.later * CHUNK_BYTES);
+    const u8 *first = settled(row.strip + (at.first * CHUNK_BYTES + 16 * at.part));
+    const Vector bits = load_only(first + at.later * CHUNK_BYTES);
     return {bits};
 }
 
@@ -209,16 +317,13 @@ constexpr int INPUT_BYTES = 2;
 
 // A lane loads its x in pieces of 16 bytes, and this is how far one lies from the first.
 DEVICE int piece_offset(int index) {
-    constexpr int IN_RUN = 1;
-    return (index / IN_RUN * 4 * IN_RUN + index % IN_RUN) * sizeof(Vector);
+    constexpr int SIDE_BY_SIDE = 1;
+    return (index / SIDE_BY_SIDE * 4 * SIDE_BY_SIDE + index % SIDE_BY_SIDE) * sizeof(Vector);
 }
 
-struct Inputs {
-    Vector pieces[1];
-};
-
 DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at) {
-    const u8 *first = settled(row + (at.first * CHUNK + at.part * RUN) * INPUT_BYTES) + at.later * (CHUNK * INPUT_BYTES);
+    const u8 *own = settled(row + (at.first * CHUNK + at.part * LANE_WIDTH) * INPUT_BYTES);
+    const u8 *first = own + at.later * (CHUNK * INPUT_BYTES);
     Inputs inputs;
     UNROLL for (int i = 0; i < 1; i++)
         inputs.pieces[i] = load_vector(first + piece_offset(i));
@@ -229,19 +334,8 @@ DEVICE u32 input_word(const Inputs &inputs, int index) { return inputs.pieces[in
 
 DEVICE Quad input_quad(const Inputs &inputs, int step) { return {{input_word(inputs, 2 * step), input_word(inputs, 2 * step + 1)}}; }
 
-// A warp has TILES tiles of 16 rows of weights, of which a lane holds OWN_ROWS, and BATCH_TILES tiles of x.
-constexpr int TILES = 1, OWN_ROWS = 2, BATCH_TILES = 2;
-
-// A row of W or of x takes this many neighbouring rows of its tile, each with another chunk. The warp adds up their
-// sums until SHARES are left.
-constexpr int SEGMENTS = 2, SHARES = 2;
-
 // Which of the warp's rows is the lane's row `own`.
 DEVICE int own_row(int own) { return own * (16 / LANE_ROWS / SEGMENTS) + lane_row() / SEGMENTS; }
-
-struct Sums {
-    float of[TILES][BATCH_TILES][4];
-};
 
 DEVICE void unpack_step(Quad (&quads)[LANE_ROWS], const Chunk (&weights)[OWN_ROWS], int tile, int step) {
     UNROLL for (int i = 0; i < LANE_ROWS; i++)
@@ -283,6 +377,41 @@ DEVICE void write_partials(const Sums &sums, int share, int first) {
             }
 }
 
+// Whether the output's address is worked out while the first weights load, and not at the end.
+constexpr bool PREPARES = false;
+
+template <typename T> DEVICE T *prepared(T *address) { return address; }
+
+// `row` is a row of W, and `column` a row of x and of y.
+DEVICE u8 *output_address(const Call &call, int row, int column) {
+    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
+}
+
+// Every thread calls this before the wait.
+DEVICE Output place_output(const Call &call, int first_row, int turn) {
+    const u32 index = turn * 256 + thread_index();
+    Output output = {};
+    output.place = index % 8;
+    output.column = index / 8;
+    output.shares = partial(0, output.column, output.place);
+    if (PREPARES)
+        output.shares = ready_shared(output.shares);
+    output.row = first_row + output.place;
+    output.wanted = output.column < call.batch;
+    output.address = prepared(output_address(call, output.row, output.column));
+    return output;
+}
+
+// The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
+template <typename T> DEVICE void store_to_y(u8 *address, T value) { store_and_keep(address, value); }
+
+DEVICE void write_output(const Call &call, u8 *address, float value) {
+    if (call.out_f32)
+        store_to_y(address, as_bits(value));
+    else
+        store_to_y<u16>(address, float_to_bf16(value));
+}
+
 DEVICE float total_from(const float *first) {
     float sums[4] = {}; // so that few additions wait for each other
     UNROLL for (int i = 0; i < 16; i++) {
@@ -292,108 +421,25 @@ DEVICE float total_from(const float *first) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// One of a thread's outputs.
-struct Output {
-    bool wanted;
-    int row, column; // within the block, and the row of y
-    u8 *address;
-    const float *shares;
-};
-
-// Every thread calls this before the wait.
-DEVICE Output place_output(const Call &call, int first_row, int turn = 0) {
-    const u32 index = turn * 256 + thread_index();
-    const int row = index % 8, column = index / 8;
-    const float *shares = PREPARES ? ready_shared(partial(0, column, row)) : partial(0, column, row);
-    return {column < call.batch, row, column, prepared(output_address(call, first_row + row, column)), shares};
+DEVICE void finish_output(const Call &call, const Output &output) {
+    if (!output.wanted)
+        return;
+    write_output(call, output.address, total_from(output.shares));
 }
 
 // Every thread calls this once it has written its partial sums.
 DEVICE void store_outputs(const Call &call, int first_row, const Output &first) {
     barrier();
-    UNROLL for (int turn = 0; turn < 1; turn++) {
-        const Output output = turn == 0 && PREPARES ? first : place_output(call, first_row, turn);
-        if (output.wanted)
-            write_output(call, output.address, total_from(output.shares));
-    }
+    finish_output(call, PREPARES ? first : place_output(call, first_row));
 }
 
-// Row `row` of the block. Rows past its last, or past the matrix's, repeat that one, and are never stored.
-DEVICE int clamped_row(const Call &, int first_row, int row) {
+// The row of W that is row `row` of the block. Rows past the block's last, or the matrix's, repeat that one, and are
+// never stored.
+DEVICE int clamped_row(const Call &call, int first_row, int row) {
     return first_row + row;
 }
 
-// Tensor cores, fed from registers. A block owns ROWS rows of W, and its warps split k: in each round a warp takes one
-// chunk of every row. The weights are the 16-row operand, and go from memory straight into fragments. Nothing passes
-// through shared memory but the final sums, so the path from the wait to the store is as short as it can be.
-// Here a warp takes SEGMENTS chunks of a row at once, so blocks can be as short, and loads as long, as on CUDA cores.
-constexpr int ROWS = 8, WARPS = 8, DEPTH = 4;
+// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
+DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
 
-// A warp takes this many neighbouring chunks of a row, so that it reads whole cache lines.
-constexpr int SPAN = 2;
-
-DEVICE Place place(int round) { return {thread_index() / WARP * SPAN + lane_row() % SEGMENTS, round * (WARPS * SPAN), lane_part()}; }
-
-DEVICE int x_row(int tile) { return tile * (TILE_BATCH / SEGMENTS) + lane_row() / SEGMENTS; }
-
-// The same for all the lanes of a warp.
-DEVICE bool has_work(const Call &call, int round) {
-    return round < 8 || (round < 8 && thread_index() / WARP * SPAN + place(round).later < call.k / CHUNK);
-}
-
-DEVICE void load_weights(Chunk (&weights)[OWN_ROWS], const Call &call, const Row (&rows)[OWN_ROWS], int round) {
-    if (has_work(call, round))
-        UNROLL for (int r = 0; r < OWN_ROWS; r++)
-            weights[r] = load_chunk(call, rows[r], place(round));
-}
-
-DEVICE void load_x(Inputs (&inputs)[BATCH_TILES], const Call &call, const u8 *const (&x)[BATCH_TILES], int round) {
-    if (has_work(call, round))
-        UNROLL for (int b = 0; b < BATCH_TILES; b++)
-            inputs[b] = load_inputs(call, x[b], place(round));
-}
-
-// The product wants the words of two rows interleaved. ptxas would move them before it asks for x, and so wait for memory
-// twice in turn. This changes nothing, as W is aligned, but the moves now seem to need x.
-DEVICE void hold_back(Chunk (&weights)[OWN_ROWS], const Call &call, const Inputs &inputs) {
-    UNROLL for (int i = 0; i < 4 * OWN_ROWS; i++)
-        weights[i / 4].bits.word[i % 4] = xor_and(weights[i / 4].bits.word[i % 4], input_word(inputs, 0), (u32)(u64)call.w % 16);
-}
-
-DEVICE void run(const Call &call) {
-    const int first_row = block_x() * ROWS;
-    Row rows[OWN_ROWS];
-    UNROLL for (int r = 0; r < OWN_ROWS; r++)
-        rows[r] = weight_row(call, clamped_row(call, first_row, own_row(r)));
-    Chunk weights[DEPTH][OWN_ROWS] = {};
-    UNROLL for (int d = 0; d < DEPTH; d++)
-        load_weights(weights[d], call, rows, d);
-    const u8 *x[BATCH_TILES];
-    UNROLL for (int b = 0; b < BATCH_TILES; b++)
-        x[b] = prepared_input_row(call, x_row(b));
-    Output output = place_output(call, first_row);
-    wait_for_previous();
-    release_next();
-
-    constexpr int X_DEPTH = 4;
-    Inputs inputs[X_DEPTH][BATCH_TILES] = {};
-    UNROLL for (int d = 0; d < X_DEPTH; d++)
-        load_x(inputs[d], call, x, d);
-    Sums sums = {};
-    UNROLL for (int first = 0; first / 1 * (SPAN * WARPS * CHUNK) < call.k; first += DEPTH)
-        UNROLL for (int d = 0; d < DEPTH; d++) {
-            hold_back(weights[d], call, inputs[d % X_DEPTH][0]);
-            if (has_work(call, first + d))
-                multiply_chunk(sums, weights[d], inputs[d % X_DEPTH]);
-            load_weights(weights[d], call, rows, first + d + DEPTH);
-            load_x(inputs[d % X_DEPTH], call, x, first + d + X_DEPTH);
-        }
-
-    write_partials(sums, thread_index() / WARP, 0);
-    store_outputs(call, first_row, output);
-}
-
-extern "C" KERNEL(256, 2)
-linear_mma_bf16(const u8 *x, const u8 *w, u8 *y, i64 x_stride, i64 y_stride, i64 batch) {
-    run(Call{x, w, y, x_stride, y_stride, (int)batch});
-}
+DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }

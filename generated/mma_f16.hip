@@ -4,6 +4,12 @@
 //   target   gfx942
 //   launch   (ceil(n / 8), 1, 1) blocks of 512 threads, 10240 bytes of dynamic shared memory
 
+// Tensor cores, fed from registers. A block owns ROWS rows of W, and its warps split k: in each round a warp takes one
+// chunk of every row. The weights are the 16-row operand, and go from memory straight into fragments. Nothing passes
+// through shared memory but the final sums, so the path from the wait to the store is as short as it can be.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -17,11 +23,6 @@ struct alignas(16) Vector {
     u32 word[4];
 };
 
-// Four 16-bit values.
-struct alignas(8) Quad {
-    u32 word[2];
-};
-
 #ifndef __HIP_DEVICE_COMPILE__ // only hipcc's pass for the host, which writes a launcher, needs the header
 #include <hip/hip_runtime.h>
 #endif
@@ -30,6 +31,161 @@ struct alignas(8) Quad {
 #define KERNEL(threads, resident) __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+
+// mma_bf16 and mma_f16 multiply a tile of 16 rows of weights by TILE_BATCH rows of x, over 16 values of k. Four
+// lanes share a row, each with one part of k. A lane holds LANE_ROWS rows of weights, one of x, and four sums.
+constexpr int TILE_BATCH = 16, LANE_ROWS = 1;
+
+// Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
+constexpr int CHUNK = 32, CHUNK_BYTES = 64, STEPS = 2, LANE_WIDTH = 8;
+
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
+struct Row {
+    const u8 *strip;
+};
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    const u8 *x;
+    const u8 *w;
+    u8 *y;
+    const u8 *bias;
+    i64 x_stride;
+    static constexpr i64 w_stride = 8192;
+    i64 y_stride;
+    static constexpr int n = 4096;
+    static constexpr int k = 4096;
+    int batch;
+    static constexpr int out_f32 = 0;
+};
+
+struct Chunk {
+    Vector bits;
+};
+
+struct Inputs {
+    Vector pieces[1];
+};
+
+// A warp has TILES tiles of 16 rows of weights, of which a lane holds OWN_ROWS, and BATCH_TILES tiles of x.
+constexpr int TILES = 1, OWN_ROWS = 1, BATCH_TILES = 1;
+
+struct Sums {
+    float of[TILES][BATCH_TILES][4];
+};
+
+// The bits of what the epilogue adds to one output. They are 0 for whatever the problem lacks.
+struct Addends {
+    u32 bias, bias_up, residual;
+};
+
+// One of a thread's outputs.
+struct Output {
+    bool wanted;
+    int place;       // among the block's rows
+    int row, column; // a row of W, and a row of y
+    u8 *address;
+    Addends addends;
+};
+
+DEVICE int thread_index();
+DEVICE int block_x();
+DEVICE void wait_for_previous();
+DEVICE void release_next();
+DEVICE int lane_row();
+DEVICE int lane_part();
+DEVICE Row weight_row(const Call &call, int row);
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
+DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at);
+DEVICE int own_row(int own);
+DEVICE void multiply_chunk(Sums &sums, const Chunk (&weights)[OWN_ROWS], const Inputs (&inputs)[BATCH_TILES]);
+DEVICE void write_partials(const Sums &sums, int share, int first);
+DEVICE Output place_output(const Call &call, int first_row, int turn = 0);
+DEVICE Output load_addends(const Call &call, int first_row, const Output &placed, int turn = 0);
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first);
+DEVICE int clamped_row(const Call &call, int first_row, int row);
+DEVICE const u8 *prepared_input_row(const Call &call, int row);
+
+// ---- The kernel ----
+
+constexpr int ROWS = 8, WARPS = 8, DEPTH = 4;
+
+// A warp takes this many neighbouring chunks of a row, so that it reads whole cache lines.
+constexpr int SPAN = 2;
+
+DEVICE Place place(int round) {
+    return {thread_index() / WARP * SPAN, round / SPAN * (WARPS * SPAN) + round % SPAN, lane_part()};
+}
+
+DEVICE int x_row(int tile) { return tile * TILE_BATCH + lane_row(); }
+
+// All the lanes of a warp get the same answer, as the tensor cores need.
+DEVICE bool has_work(const Call &call, int round) {
+    return round < 16;
+}
+
+DEVICE void load_weights(Chunk (&weights)[OWN_ROWS], const Call &call, const Row (&rows)[OWN_ROWS], int round) {
+    if (has_work(call, round))
+        UNROLL for (int r = 0; r < OWN_ROWS; r++)
+            weights[r] = load_chunk(call, rows[r], place(round));
+}
+
+DEVICE void load_x(Inputs (&inputs)[BATCH_TILES], const Call &call, const u8 *const (&x)[BATCH_TILES], int round) {
+    if (has_work(call, round))
+        UNROLL for (int b = 0; b < BATCH_TILES; b++)
+            inputs[b] = load_inputs(call, x[b], place(round));
+}
+
+DEVICE void run(const Call &call) {
+    // The weights do not depend on the previous kernel, so the pipeline fills before the wait for it.
+    const int first_row = block_x() * ROWS;
+    Row rows[OWN_ROWS];
+    UNROLL for (int r = 0; r < OWN_ROWS; r++)
+        rows[r] = weight_row(call, clamped_row(call, first_row, own_row(r)));
+    Chunk weights[DEPTH][OWN_ROWS] = {};
+    UNROLL for (int d = 0; d < DEPTH; d++)
+        load_weights(weights[d], call, rows, d);
+    const u8 *x[BATCH_TILES];
+    UNROLL for (int b = 0; b < BATCH_TILES; b++)
+        x[b] = prepared_input_row(call, x_row(b));
+    Output output = place_output(call, first_row);
+    wait_for_previous();
+    release_next();
+
+    // x comes from a cache, so its pipeline may be shorter.
+    constexpr int X_DEPTH = 4;
+    Inputs inputs[X_DEPTH][BATCH_TILES] = {};
+    UNROLL for (int d = 0; d < X_DEPTH; d++)
+        load_x(inputs[d], call, x, d);
+    output = load_addends(call, first_row, output);
+    Sums sums = {};
+    UNROLL for (int first = 0; first / 2 * (SPAN * WARPS * CHUNK) < call.k; first += DEPTH)
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            if (has_work(call, first + d))
+                multiply_chunk(sums, weights[d], inputs[d % X_DEPTH]);
+            load_weights(weights[d], call, rows, first + d + DEPTH);
+            load_x(inputs[d % X_DEPTH], call, x, first + d + X_DEPTH);
+        }
+
+    write_partials(sums, thread_index() / WARP, 0);
+    store_outputs(call, first_row, output);
+}
+
+extern "C" KERNEL(512, 1)
+linear_mma_f16(const u8 *x, const u8 *w, u8 *y, const u8 *bias, i64 x_stride, i64 y_stride, i64 batch) {
+    run(Call{x, w, y, bias, x_stride, y_stride, (int)batch});
+}
+
+// ---- Definitions ----
+
+// Four 16-bit values.
+struct alignas(8) Quad {
+    u32 word[2];
+};
 
 DEVICE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 
@@ -49,13 +205,6 @@ DEVICE void barrier() {
 DEVICE float f16_to_float(u32 bits) { return __builtin_bit_cast(_Float16, (u16)bits); }
 
 DEVICE u16 float_to_f16(float value) { return __builtin_bit_cast(u16, (_Float16)value); }
-
-// A warp has TILES tiles of 16 rows of weights, of which a lane holds OWN_ROWS, and BATCH_TILES tiles of x.
-constexpr int TILES = 1, OWN_ROWS = 1, BATCH_TILES = 1;
-
-struct Sums {
-    float of[TILES][BATCH_TILES][4];
-};
 
 // x is the instruction's A and the weights its B, so that a lane's four sums belong to its own row of weights.
 DEVICE void mma_f16(float (&sums)[4], const Quad (&w)[1], Quad x) {
@@ -86,10 +235,6 @@ DEVICE void wait_for_previous() {}
 
 DEVICE void release_next() {}
 
-// mma_bf16 and mma_f16 multiply a tile of 16 rows of weights by TILE_BATCH rows of x, over 16 values of k. Four
-// lanes share a row, each with one part of k. A lane holds LANE_ROWS rows of weights, one of x, and four sums.
-constexpr int TILE_BATCH = 16, LANE_ROWS = 1;
-
 DEVICE int lane_row() { return thread_index() % 16; }
 
 DEVICE int lane_part() { return thread_index() % WARP / 16; }
@@ -100,56 +245,6 @@ DEVICE int sum_row(int) { return 0; }
 // Sum i belongs to this row of x.
 DEVICE int sum_column(int i) { return 4 * lane_part() + i; }
 
-// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
-constexpr bool PREPARES = false;
-
-template <typename T> DEVICE T *prepared(T *address) { return address; }
-
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    const u8 *x;
-    const u8 *w;
-    u8 *y;
-    const u8 *bias;
-    i64 x_stride;
-    static constexpr i64 w_stride = 8192;
-    i64 y_stride;
-    static constexpr int n = 4096;
-    static constexpr int k = 4096;
-    int batch;
-    static constexpr int out_f32 = 0;
-};
-
-// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
-DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
-
-DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }
-
-DEVICE u8 *output_address(const Call &call, int row, int column) {
-    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
-}
-
-template <typename T> DEVICE void put(u8 *address, T value) { *(T *)address = value; }
-
-DEVICE void write_output(const Call &call, u8 *address, float value) {
-    if (call.out_f32)
-        put(address, as_bits(value));
-    else
-        put<u16>(address, float_to_f16(value));
-}
-
-// Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
-constexpr int CHUNK = 32, CHUNK_BYTES = 64, STEPS = 2, RUN = 8;
-
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
-struct Row {
-    const u8 *strip;
-};
-
 DEVICE const u8 *strip_of(const Call &call, int row) {
     return call.w + row * call.w_stride;
 }
@@ -158,12 +253,9 @@ DEVICE Row weight_row(const Call &call, int row) {
     return {strip_of(call, row)};
 }
 
-struct Chunk {
-    Vector bits;
-};
-
 DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
-    const Vector bits = load_once(settled(row.strip + (at.first * CHUNK_BYTES + 16 * at.part)) + at.later * CHUNK_BYTES);
+    const u8 *first = settled(row.strip + (at.first * CHUNK_BYTES + 16 * at.part));
+    const Vector bits = load_once(first + at.later * CHUNK_BYTES);
     return {bits};
 }
 
@@ -173,16 +265,13 @@ constexpr int INPUT_BYTES = 2;
 
 // A lane loads its x in pieces of 16 bytes, and this is how far one lies from the first.
 DEVICE int piece_offset(int index) {
-    constexpr int IN_RUN = 1;
-    return (index / IN_RUN * 4 * IN_RUN + index % IN_RUN) * sizeof(Vector);
+    constexpr int SIDE_BY_SIDE = 1;
+    return (index / SIDE_BY_SIDE * 4 * SIDE_BY_SIDE + index % SIDE_BY_SIDE) * sizeof(Vector);
 }
 
-struct Inputs {
-    Vector pieces[1];
-};
-
 DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at) {
-    const u8 *first = settled(row + (at.first * CHUNK + at.part * RUN) * INPUT_BYTES) + at.later * (CHUNK * INPUT_BYTES);
+    const u8 *own = settled(row + (at.first * CHUNK + at.part * LANE_WIDTH) * INPUT_BYTES);
+    const u8 *first = own + at.later * (CHUNK * INPUT_BYTES);
     Inputs inputs;
     UNROLL for (int i = 0; i < 1; i++)
         inputs.pieces[i] = load_vector(first + piece_offset(i));
@@ -230,6 +319,49 @@ DEVICE void write_partials(const Sums &sums, int share, int first) {
             }
 }
 
+// `row` is a row of W, and `column` a row of y. The previous kernel may write these, so this comes after the wait.
+DEVICE Addends fetch_addends(const Call &call, int row, int column) {
+    Addends addends = {};
+    addends.bias = ((const u16 *)call.bias)[row];
+    return addends;
+}
+
+// `value` is an output of W, and `up` the same output of W_up, which only a gate reads.
+DEVICE float apply_epilogue(const Call &call, float value, float up, const Addends &addends) {
+    value += f16_to_float(addends.bias);
+    return value;
+}
+
+template <typename T> DEVICE T *prepared(T *address) { return address; }
+
+// `row` is a row of W, and `column` a row of x and of y.
+DEVICE u8 *output_address(const Call &call, int row, int column) {
+    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
+}
+
+// Every thread calls this before the wait.
+DEVICE Output place_output(const Call &call, int first_row, int turn) {
+    const u32 index = turn * 512 + thread_index();
+    Output output = {};
+    output.place = index % 8;
+    output.column = index / 8;
+    output.row = first_row + output.place;
+    output.wanted = output.column < call.batch && output.row < call.n;
+    output.address = prepared(output_address(call, output.row, output.column));
+    return output;
+}
+
+// Whether the output's address is worked out while the first weights load, and not at the end.
+constexpr bool PREPARES = false;
+
+// After the wait, this starts to load what the epilogue adds, so that it has arrived by the time the sums have.
+DEVICE Output load_addends(const Call &call, int first_row, const Output &placed, int turn) {
+    Output output = turn == 0 && PREPARES ? placed : place_output(call, first_row, turn);
+    if (output.wanted)
+        output.addends = fetch_addends(call, output.row, output.column);
+    return output;
+}
+
 DEVICE float total(int column, int row) {
     float sums[4] = {}; // so that few additions wait for each other
     UNROLL for (int i = 0; i < 8; i++) {
@@ -239,126 +371,36 @@ DEVICE float total(int column, int row) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// One of a thread's outputs, and the bits of what is added to it.
-struct Output {
-    bool wanted;
-    int place, row, column; // within the block, within y's row, and the row of y
-    u8 *address;
-    u32 bias, bias_up, residual;
-};
+template <typename T> DEVICE void store_to_y(u8 *address, T value) { *(T *)address = value; }
 
-// Every thread calls this before the wait.
-DEVICE Output place_output(const Call &call, int first_row, int turn = 0) {
-    const u32 index = turn * 512 + thread_index();
-    const int matrices = 1;
-    Output output = {};
-    output.place = index % 8;
-    output.row = first_row / matrices + output.place;
-    output.column = index / 8;
-    output.wanted = output.column < call.batch && output.place < 8 / matrices && output.row < call.n;
-    output.address = prepared(output_address(call, output.row, output.column));
-    return output;
-}
-
-// After the wait, this starts to load what the output needs, so that it has arrived by the time the sums have.
-DEVICE Output load_addends(const Call &call, int first_row, const Output &placed, int turn = 0) {
-    Output output = turn == 0 && PREPARES ? placed : place_output(call, first_row, turn);
-    if (!output.wanted)
-        return output;
-    if (true) {
-        output.bias = ((const u16 *)call.bias)[output.row];
-    }
-    return output;
-}
-
-DEVICE float product(const Call &, int column, int place) {
-    return total(column, place);
+DEVICE void write_output(const Call &call, u8 *address, float value) {
+    if (call.out_f32)
+        store_to_y(address, as_bits(value));
+    else
+        store_to_y<u16>(address, float_to_f16(value));
 }
 
 DEVICE void finish_output(const Call &call, const Output &output) {
     if (!output.wanted)
         return;
-    float value = product(call, output.column, output.place) + f16_to_float(output.bias);
-    write_output(call, output.address, value);
+    const float value = total(output.column, output.place);
+    write_output(call, output.address, apply_epilogue(call, value, 0, output.addends));
 }
 
 // Every thread calls this once it has written its partial sums.
-DEVICE void store_outputs(const Call &call, int , const Output &first) {
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first) {
     barrier();
     finish_output(call, first);
 }
 
-// Row `row` of the block. Rows past its last, or past the matrix's, repeat that one, and are never stored.
+// The row of W that is row `row` of the block. Rows past the block's last, or the matrix's, repeat that one, and are
+// never stored.
 DEVICE int clamped_row(const Call &call, int first_row, int row) {
     row = least(row, 7);
     return least(first_row + row, call.n - 1);
 }
 
-// Tensor cores, fed from registers. A block owns ROWS rows of W, and its warps split k: in each round a warp takes one
-// chunk of every row. The weights are the 16-row operand, and go from memory straight into fragments. Nothing passes
-// through shared memory but the final sums, so the path from the wait to the store is as short as it can be.
-constexpr int ROWS = 8, WARPS = 8, DEPTH = 4;
+// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
+DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
 
-// A warp takes this many neighbouring chunks of a row, so that it reads whole cache lines.
-constexpr int SPAN = 2;
-
-DEVICE Place place(int round) {
-    return {thread_index() / WARP * SPAN, round / SPAN * (WARPS * SPAN) + round % SPAN, lane_part()};
-}
-
-DEVICE int x_row(int tile) { return tile * TILE_BATCH + lane_row(); }
-
-// The same for all the lanes of a warp.
-DEVICE bool has_work(const Call &call, int round) {
-    return round < 16 || (round < 16 && thread_index() / WARP * SPAN + place(round).later < call.k / CHUNK);
-}
-
-DEVICE void load_weights(Chunk (&weights)[OWN_ROWS], const Call &call, const Row (&rows)[OWN_ROWS], int round) {
-    if (has_work(call, round))
-        UNROLL for (int r = 0; r < OWN_ROWS; r++)
-            weights[r] = load_chunk(call, rows[r], place(round));
-}
-
-DEVICE void load_x(Inputs (&inputs)[BATCH_TILES], const Call &call, const u8 *const (&x)[BATCH_TILES], int round) {
-    if (has_work(call, round))
-        UNROLL for (int b = 0; b < BATCH_TILES; b++)
-            inputs[b] = load_inputs(call, x[b], place(round));
-}
-
-DEVICE void run(const Call &call) {
-    const int first_row = block_x() * ROWS;
-    Row rows[OWN_ROWS];
-    UNROLL for (int r = 0; r < OWN_ROWS; r++)
-        rows[r] = weight_row(call, clamped_row(call, first_row, own_row(r)));
-    Chunk weights[DEPTH][OWN_ROWS] = {};
-    UNROLL for (int d = 0; d < DEPTH; d++)
-        load_weights(weights[d], call, rows, d);
-    const u8 *x[BATCH_TILES];
-    UNROLL for (int b = 0; b < BATCH_TILES; b++)
-        x[b] = prepared_input_row(call, x_row(b));
-    Output output = place_output(call, first_row);
-    wait_for_previous();
-    release_next();
-
-    constexpr int X_DEPTH = 4;
-    Inputs inputs[X_DEPTH][BATCH_TILES] = {};
-    UNROLL for (int d = 0; d < X_DEPTH; d++)
-        load_x(inputs[d], call, x, d);
-    output = load_addends(call, first_row, output);
-    Sums sums = {};
-    UNROLL for (int first = 0; first / 2 * (SPAN * WARPS * CHUNK) < call.k; first += DEPTH)
-        UNROLL for (int d = 0; d < DEPTH; d++) {
-            if (has_work(call, first + d))
-                multiply_chunk(sums, weights[d], inputs[d % X_DEPTH]);
-            load_weights(weights[d], call, rows, first + d + DEPTH);
-            load_x(inputs[d % X_DEPTH], call, x, first + d + X_DEPTH);
-        }
-
-    write_partials(sums, thread_index() / WARP, 0);
-    store_outputs(call, first_row, output);
-}
-
-extern "C" KERNEL(512, 1)
-linear_mma_f16(const u8 *x, const u8 *w, u8 *y, const u8 *bias, i64 x_stride, i64 y_stride, i64 batch) {
-    run(Call{x, w, y, bias, x_stride, y_stride, (int)batch});
-}
+DEVICE const u8 *prepared_input_row(const Call &call, int row) { return input_row(call, row); }

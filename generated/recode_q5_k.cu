@@ -4,6 +4,11 @@
 //   target   sm_90
 //   launch   (min(ceil(elements / 32768), 1048576), 1, 1) blocks of 128 threads, 0 bytes of dynamic shared memory
 
+// A thread owns one unit of a row: a whole block if the result is quantised, since a block's scale depends on all its
+// values, and otherwise four values. The grid strides over the units of all the rows.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -14,6 +19,90 @@ typedef long long i64;
 #define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    i64 type;
+    static constexpr int n = 4096;
+    i64 batch;
+    i64 extent1;
+    i64 extent2;
+    const u8 *x;
+    i64 x_stride0;
+    i64 x_stride1;
+    i64 x_stride2;
+    i64 x_stride3;
+    u8 *y;
+    i64 y_stride0;
+    i64 y_stride1;
+    i64 y_stride2;
+    i64 y_stride3;
+};
+
+DEVICE int thread_index();
+DEVICE int block_x();
+DEVICE int grid_x();
+DEVICE void wait_for_previous();
+DEVICE void release_next();
+DEVICE void q5_k_quantise(const float *values, u8 *block);
+DEVICE bool reads_own_format(const Call &);
+DEVICE void unpack(float *values, const Call &call, const u8 *row, i64 step, int first);
+
+// ---- The kernel ----
+
+constexpr int THREADS = 128, UNIT = 256;
+
+struct Rows {
+    const u8 *x;
+    u8 *y;
+};
+
+DEVICE Rows rows_at(const Call &call, u64 row) {
+    const u64 plane = row < (u64)call.extent1 ? 0 : row / call.extent1, volume = plane ? plane / call.extent2 : 0;
+    const i64 i1 = row - plane * call.extent1, i2 = plane - volume * call.extent2, i3 = volume;
+    Rows rows;
+    rows.x = call.x + i1 * call.x_stride1 + i2 * call.x_stride2 + i3 * call.x_stride3;
+    rows.y = call.y + i1 * call.y_stride1 + i2 * call.y_stride2 + i3 * call.y_stride3;
+    return rows;
+}
+
+// Going through f32 could change a block's scales, or the bits of a NaN.
+DEVICE void copy_unit(const Call &call, const Rows &rows, int unit) {
+    for (int i = 0; i < 176; i++)
+        rows.y[unit * call.y_stride0 + i] = rows.x[unit * call.x_stride0 + i];
+}
+
+DEVICE void recode_unit(const Call &call, const Rows &rows, int unit) {
+    float values[UNIT] = {};
+    NO_UNROLL for (int i = 0; i < UNIT; i += 4) {
+        unpack(values + i, call, rows.x, call.x_stride0, unit * UNIT + i);
+    }
+    u8 block[176] = {};
+    q5_k_quantise(values, block);
+    for (int i = 0; i < 176; i++)
+        rows.y[unit * call.y_stride0 + i] = block[i];
+}
+
+DEVICE void run(const Call &call) {
+    wait_for_previous();
+    release_next();
+    const u64 units = (call.n + UNIT - 1) / UNIT;
+    for (u64 i = (u64)block_x() * THREADS + thread_index(); i < units * call.batch; i += (u64)grid_x() * THREADS) {
+        const u64 row = i / units;
+        if (reads_own_format(call)) {
+            copy_unit(call, rows_at(call, row), (int)(i - row * units));
+            continue;
+        }
+        recode_unit(call, rows_at(call, row), (int)(i - row * units));
+    }
+}
+
+extern "C" KERNEL(128, 4)
+convert_recode_bf16_to_q5_k(i64 type, i64 batch, i64 extent1, i64 extent2, const u8 *x, i64 x_stride0, i64 x_stride1, i64 x_stride2, i64 x_stride3, u8 *y, i64 y_stride0, i64 y_stride1, i64 y_stride2, i64 y_stride3) {
+    run(Call{type, batch, extent1, extent2, x, x_stride0, x_stride1, x_stride2, x_stride3, y, y_stride0, y_stride1, y_stride2, y_stride3});
+}
+
+// ---- Definitions ----
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
 DEVICE int thread_index() { return threadIdx.x & 1023; }
@@ -116,82 +205,9 @@ DEVICE void unpack_bf16(float *values, const u8 *row, i64 step, int first, int l
         values[i] = first + i < length ? bf16_to_float(*(const u16 *)(row + (first + i) * step)) : 0;
 }
 
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    i64 type;
-    static constexpr int n = 4096;
-    i64 batch;
-    i64 extent1;
-    i64 extent2;
-    const u8 *x;
-    i64 x_stride0;
-    i64 x_stride1;
-    i64 x_stride2;
-    i64 x_stride3;
-    u8 *y;
-    i64 y_stride0;
-    i64 y_stride1;
-    i64 y_stride2;
-    i64 y_stride3;
-};
-
 // call.type holds the first bytes of a format's name.
 DEVICE bool reads_own_format(const Call &) { return false; }
 
 DEVICE void unpack(float *values, const Call &call, const u8 *row, i64 step, int first) {
     unpack_bf16(values, row, step, first, call.n);
-}
-
-// A thread owns one unit of a row: a whole block if the result is quantised, since a block's scale depends on all its
-// values, and otherwise four values. The grid strides over the units of all the rows.
-constexpr int THREADS = 128, UNIT = 256;
-
-struct Rows {
-    const u8 *x;
-    u8 *y;
-};
-
-DEVICE Rows rows_at(const Call &call, u64 row) {
-    const u64 plane = row < (u64)call.extent1 ? 0 : row / call.extent1, volume = plane ? plane / call.extent2 : 0;
-    const i64 i1 = row - plane * call.extent1, i2 = plane - volume * call.extent2, i3 = volume;
-    Rows rows;
-    rows.x = call.x + i1 * call.x_stride1 + i2 * call.x_stride2 + i3 * call.x_stride3;
-    rows.y = call.y + i1 * call.y_stride1 + i2 * call.y_stride2 + i3 * call.y_stride3;
-    return rows;
-}
-
-// Going through f32 could change a block's scales, or the bits of a NaN.
-DEVICE void copy_unit(const Call &call, const Rows &rows, int unit) {
-    for (int i = 0; i < 176; i++)
-        rows.y[unit * call.y_stride0 + i] = rows.x[unit * call.x_stride0 + i];
-}
-
-DEVICE void recode_unit(const Call &call, const Rows &rows, int unit) {
-    float values[UNIT] = {};
-    NO_UNROLL for (int i = 0; i < UNIT; i += 4) {
-        unpack(values + i, call, rows.x, call.x_stride0, unit * UNIT + i);
-    }
-    u8 block[176] = {};
-    q5_k_quantise(values, block);
-    for (int i = 0; i < 176; i++)
-        rows.y[unit * call.y_stride0 + i] = block[i];
-}
-
-DEVICE void run(const Call &call) {
-    wait_for_previous();
-    release_next();
-    const u64 units = (call.n + UNIT - 1) / UNIT;
-    for (u64 i = (u64)block_x() * THREADS + thread_index(); i < units * call.batch; i += (u64)grid_x() * THREADS) {
-        const u64 row = i / units;
-        if (reads_own_format(call)) {
-            copy_unit(call, rows_at(call, row), (int)(i - row * units));
-            continue;
-        }
-        recode_unit(call, rows_at(call, row), (int)(i - row * units));
-    }
-}
-
-extern "C" KERNEL(128, 4)
-convert_recode_bf16_to_q5_k(i64 type, i64 batch, i64 extent1, i64 extent2, const u8 *x, i64 x_stride0, i64 x_stride1, i64 x_stride2, i64 x_stride3, u8 *y, i64 y_stride0, i64 y_stride1, i64 y_stride2, i64 y_stride3) {
-    run(Call{type, batch, extent1, extent2, x, x_stride0, x_stride1, x_stride2, x_stride3, y, y_stride0, y_stride1, y_stride2, y_stride3});
 }

@@ -4,6 +4,13 @@
 //   target   sm_90
 //   launch   (ceil(n / 32), 1, 1) blocks of 256 threads, 106240 bytes of dynamic shared memory
 
+// Tensor cores, fed from shared memory. A block owns ROWS rows of W. It copies them and x a stage of k at a time, in
+// wide loads whatever the size of the format's blocks, with STAGES stages in flight. Its warps split the rows, so that
+// they share one copy of x, and K_WARPS of them split each stage. K_BLOCKS blocks of a cluster split the stages, which
+// lets a narrow layer fill the GPU with blocks that are still tall enough to read little x.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -11,6 +18,208 @@ typedef unsigned long long u64;
 typedef long long i64;
 
 constexpr int WARP = 32;
+
+#define DEVICE static __device__ __forceinline__
+#define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+// mma_bf16 and mma_f16 multiply a tile of 16 rows of weights by TILE_BATCH rows of x, over 16 values of k. Four
+// lanes share a row, each with one part of k. A lane holds LANE_ROWS rows of weights, one of x, and four sums.
+constexpr int TILE_BATCH = 8, LANE_ROWS = 2;
+
+// Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
+constexpr int CHUNK = 256, CHUNK_BYTES = 144, STEPS = 16, LANE_WIDTH = 4;
+
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
+// The bytes of this many rows lie together.
+constexpr int STRIP_ROWS = 1;
+
+struct Row {
+    const u8 *strip;
+};
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    const u8 *x;
+    const u8 *w;
+    u8 *y;
+    i64 x_stride;
+    static constexpr i64 w_stride = 2304;
+    i64 y_stride;
+    static constexpr int k = 4096;
+    int batch;
+    static constexpr int out_f32 = 0;
+};
+
+// The blocks are read where they lie, as each field is needed.
+struct Chunk {
+    const u8 *bytes;
+    int part;
+};
+
+constexpr int INPUT_BYTES = 2;
+
+struct Inputs {
+    const u8 *first;
+};
+
+// A warp has TILES tiles of 16 rows of weights, of which a lane holds OWN_ROWS, and BATCH_TILES tiles of x.
+constexpr int TILES = 1, OWN_ROWS = 2, BATCH_TILES = 1;
+
+struct Sums {
+    float of[TILES][BATCH_TILES][4];
+};
+
+// One of a thread's outputs.
+struct Output {
+    bool wanted;
+    int place;       // among the block's rows
+    int row, column; // a row of W, and a row of y
+    u8 *address;
+};
+
+DEVICE int thread_index();
+DEVICE int block_x();
+DEVICE u8 *shared_memory();
+DEVICE void barrier();
+DEVICE const u8 *settled(const u8 *address);
+DEVICE void wait_for_previous();
+DEVICE void release_next();
+DEVICE void copy_async(u8 *to, const u8 *from);
+DEVICE void commit_copies();
+template <int PENDING> DEVICE void await_copies();
+DEVICE int least(int a, int b);
+DEVICE int lane_row();
+DEVICE int lane_part();
+DEVICE const u8 *strip_of(const Call &call, int row);
+DEVICE Row weight_row(const Call &call, int row);
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
+DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at);
+DEVICE int own_row(int own);
+DEVICE void multiply_chunk(Sums &sums, const Chunk (&weights)[OWN_ROWS], const Inputs (&inputs)[BATCH_TILES]);
+DEVICE void write_partials(const Sums &sums, int share, int first);
+DEVICE Output place_output(const Call &call, int first_row, int turn = 0);
+DEVICE void store_outputs(const Call &call, int first_row, const Output &first);
+DEVICE int clamped_row(const Call &call, int first_row, int row);
+DEVICE const u8 *input_row(const Call &call, int row);
+
+// ---- The kernel ----
+
+constexpr int ROWS = 32, THREADS = 256, K_WARPS = 4, K_BLOCKS = 1, STAGES = 3;
+
+// A warp takes WARP_CHUNKS chunks of each stage.
+constexpr int WARP_CHUNKS = 1, STAGE_CHUNKS = K_WARPS * WARP_CHUNKS;
+
+// Shared memory holds each stage's strips of weights, and then each row of x with its stages side by side. The pitches
+// keep a tile's lanes in different banks.
+constexpr int STRIP_BYTES = STAGE_CHUNKS * CHUNK_BYTES * STRIP_ROWS, STRIP_PITCH = 592;
+constexpr int X_BYTES = STAGE_CHUNKS * CHUNK * INPUT_BYTES, X_PITCH = 6176;
+
+DEVICE u8 *staged_strip(int slot, int strip) { return shared_memory() + (slot * (ROWS / STRIP_ROWS) + strip) * STRIP_PITCH; }
+
+DEVICE u8 *staged_x(int slot, int row) { return staged_strip(STAGES, 0) + row * X_PITCH + slot * X_BYTES; }
+
+// LANES threads share a strip, so each thread keeps to one address and constant offsets from it.
+DEVICE void fetch_weights(const Call &call, int first_row, int stage, int slot) {
+    constexpr int LANES = 8, STRIPS = ROWS / STRIP_ROWS, BYTES = 576;
+    const int own = thread_index() % LANES * 16;
+    UNROLL for (int first = 0; first < STRIPS; first += THREADS / LANES) {
+        const int index = first + thread_index() / LANES;
+        const u8 *strip = strip_of(call, clamped_row(call, first_row, index * STRIP_ROWS));
+        const u32 start = stage * STRIP_BYTES;
+        const int skipped = own;
+        const u8 *from = settled(strip + skipped) + start;
+        // The first test of each pair is a constant, which spares most copies the second.
+        UNROLL for (int at = 0; at < BYTES; at += 16 * LANES)
+            if ((first + THREADS / LANES <= STRIPS || index < STRIPS) && (at + 16 * LANES <= BYTES || at + own < BYTES))
+                copy_async(staged_strip(slot, index) + own + at, from + at);
+    }
+}
+
+DEVICE void fetch_x(const Call &call, int stage, int slot) {
+    constexpr int LANES = 128;
+    const int own = thread_index() % LANES * 16;
+    const u32 start = stage * X_BYTES;
+    UNROLL for (int first = 0; first < 8; first += THREADS / LANES) {
+        const int row = first + thread_index() / LANES;
+        const u8 *from = settled(input_row(call, row) + own) + start;
+        UNROLL for (int at = 0; at < X_BYTES; at += 16 * LANES)
+            if (row < call.batch)
+                copy_async(staged_x(slot, row) + own + at, from + at);
+    }
+}
+
+DEVICE void multiply_stage(Sums &sums, const Call &call, int first_row, int stage, int slot) {
+    const int warp = thread_index() / WARP;
+    Row rows[OWN_ROWS];
+    UNROLL for (int r = 0; r < OWN_ROWS; r++) {
+        const int row = warp / K_WARPS * 16 * TILES + own_row(r);
+        rows[r] = weight_row(call, clamped_row(call, first_row, row));
+        rows[r].strip = staged_strip(slot, row / STRIP_ROWS);
+    }
+    UNROLL for (int c = 0; c < WARP_CHUNKS; c++) {
+        const Place at = {warp % K_WARPS * WARP_CHUNKS, c, lane_part()};
+        Chunk weights[OWN_ROWS];
+        UNROLL for (int r = 0; r < OWN_ROWS; r++)
+            weights[r] = load_chunk(call, rows[r], at);
+        Inputs inputs[BATCH_TILES];
+        UNROLL for (int b = 0; b < BATCH_TILES; b++) {
+            const int column = b * TILE_BATCH + lane_row();
+            inputs[b] = load_inputs(call, staged_x(slot, least(column, call.batch - 1)), at);
+        }
+        multiply_chunk(sums, weights, inputs);
+    }
+}
+
+DEVICE void run(const Call &call) {
+    const int first_row = block_x() / K_BLOCKS * ROWS, rank = block_x() % K_BLOCKS;
+    const int all_stages = (call.k + STAGE_CHUNKS * CHUNK - 1) / (STAGE_CHUNKS * CHUNK);
+    const int count = all_stages / K_BLOCKS, first = rank * count;
+
+    // Copies land in order, so the first stage's x waits for all the weights that are fetched before the wait.
+    constexpr int AHEAD = 3;
+    NO_UNROLL for (int s = 0; s < least(AHEAD, count); s++)
+        fetch_weights(call, first_row, first + s, s);
+    Output output = place_output(call, first_row);
+    wait_for_previous();
+    release_next();
+    NO_UNROLL for (int s = 0; s < STAGES; s++) {
+        if (s < count)
+            fetch_x(call, first + s, s);
+        commit_copies();
+    }
+    await_copies<STAGES - 1>();
+    barrier();
+
+    Sums sums = {};
+    NO_UNROLL for (int s = 0, slot = 0; s < count; s++, slot = slot == STAGES - 1 ? 0 : slot + 1) {
+        multiply_stage(sums, call, first_row, first + s, slot);
+        // After this barrier the next stage has landed, and nobody reads this one any more.
+        await_copies<1>();
+        barrier();
+        if (s + STAGES < count) {
+            fetch_weights(call, first_row, first + s + STAGES, slot);
+            fetch_x(call, first + s + STAGES, slot);
+        }
+        commit_copies();
+    }
+
+    const int warp = thread_index() / WARP;
+    write_partials(sums, warp % K_WARPS, warp / K_WARPS * 16 * TILES);
+    store_outputs(call, first_row, output);
+}
+
+extern "C" KERNEL(256, 2)
+linear_staged_q4_k_bf16(const u8 *x, const u8 *w, u8 *y, i64 x_stride, i64 y_stride, i64 batch) {
+    run(Call{x, w, y, x_stride, y_stride, (int)batch});
+}
+
+// ---- Definitions ----
 
 // The widest load.
 struct alignas(16) Vector {
@@ -21,11 +230,6 @@ struct alignas(16) Vector {
 struct alignas(8) Quad {
     u32 word[2];
 };
-
-#define DEVICE static __device__ __forceinline__
-#define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
-#define UNROLL _Pragma("unroll")
-#define NO_UNROLL _Pragma("unroll 1")
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
 DEVICE int thread_index() { return threadIdx.x & 1023; }
@@ -92,10 +296,6 @@ template <int PENDING> DEVICE void await_copies() { asm volatile("cp.async.wait_
 
 DEVICE int least(int a, int b) { return a < b ? a : b; }
 
-// mma_bf16 and mma_f16 multiply a tile of 16 rows of weights by TILE_BATCH rows of x, over 16 values of k. Four
-// lanes share a row, each with one part of k. A lane holds LANE_ROWS rows of weights, one of x, and four sums.
-constexpr int TILE_BATCH = 8, LANE_ROWS = 2;
-
 DEVICE int lane_row() { return thread_index() % WARP / 4; }
 
 DEVICE int lane_part() { return thread_index() % 4; }
@@ -105,40 +305,6 @@ DEVICE int sum_row(int i) { return i / 2; }
 
 // Sum i belongs to this row of x.
 DEVICE int sum_column(int i) { return 2 * lane_part() + i % 2; }
-
-// Whether the output's address is worked out while the first weights load. That shortens the end, but takes registers.
-constexpr bool PREPARES = false;
-
-template <typename T> DEVICE T *prepared(T *address) { return address; }
-
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    const u8 *x;
-    const u8 *w;
-    u8 *y;
-    i64 x_stride;
-    static constexpr i64 w_stride = 2304;
-    i64 y_stride;
-    static constexpr int k = 4096;
-    int batch;
-    static constexpr int out_f32 = 0;
-};
-
-// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
-DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }
-
-DEVICE u8 *output_address(const Call &call, int row, int column) {
-    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
-}
-
-template <typename T> DEVICE void put(u8 *address, T value) { *(T *)address = value; }
-
-DEVICE void write_output(const Call &call, u8 *address, float value) {
-    if (call.out_f32)
-        put(address, as_bits(value));
-    else
-        put<u16>(address, float_to_bf16(value));
-}
 
 // Unlike an index that differs between lanes, this leaves the words in registers.
 template <int COUNT> DEVICE u32 pick_word(const u32 (&words)[COUNT], int index) {
@@ -183,58 +349,6 @@ DEVICE float scaled_byte(u32 bytes, int i, int zero, float factor) {
     return multiply_add(as_float(permute(0x47000000, bytes, 0x3040 + 16 * i)), factor, -(32768.0f + zero) * factor);
 }
 
-// Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
-constexpr int CHUNK = 256, CHUNK_BYTES = 144, STEPS = 16, RUN = 4;
-
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
-// The bytes of this many rows lie together.
-constexpr int STRIP_ROWS = 1;
-
-struct Row {
-    const u8 *strip;
-};
-
-DEVICE const u8 *strip_of(const Call &call, int row) {
-    return call.w + row * call.w_stride;
-}
-
-DEVICE int strip_bytes(const Call &call) {
-    return call.k / 256 * 144;
-}
-
-DEVICE Row weight_row(const Call &call, int row) {
-    return {strip_of(call, row)};
-}
-
-// The blocks are read where they lie, as each field is needed.
-struct Chunk {
-    const u8 *bytes;
-    int part;
-};
-
-DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
-    return {row.strip + at.first * CHUNK_BYTES + at.later * CHUNK_BYTES, at.part};
-}
-
-DEVICE Block block_of(const Chunk &chunk, int index) { return {chunk.bytes, index * 144, chunk.part}; }
-
-// The lane's four of the 16 bytes at `offset` in the block.
-DEVICE u32 lane_word(Block block, int offset) { return gather_bytes(block.aligned + 4 * block.part, block.start + offset, 4); }
-
-DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
-
-DEVICE u32 k_quant_nibbles(Block block, int qs, int step) { return k_quant_bytes(block, qs, step) >> step / 2 % 2 * 4 & 0x0f0f0f0f; }
-
-DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }
-
-DEVICE u32 chunk_codes(const Chunk &chunk, int step) {
-    return q4_k_codes(block_of(chunk, step / 16), step % 16);
-}
-
 // The scales (field 0) or minimums (field 1) of four groups, a byte each. Those of the first four are the low six bits
 // of a word. The others have their low four bits in the last word, and their top two above the first four's.
 DEVICE u32 six_bit_fields(Block block, int field, int group) {
@@ -247,13 +361,40 @@ DEVICE float k_quant_field(Block block, int field, int group) {
     return scaled_byte(six_bit_fields(block, field, group), group % 4, 0, block_f16(block, 2 * field));
 }
 
+// The lane's four of the 16 bytes at `offset` in the block.
+DEVICE u32 lane_word(Block block, int offset) { return gather_bytes(block.aligned + 4 * block.part, block.start + offset, 4); }
+
+DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
+
+DEVICE u32 k_quant_nibbles(Block block, int qs, int step) { return k_quant_bytes(block, qs, step) >> step / 2 % 2 * 4 & 0x0f0f0f0f; }
+
+DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }
+
 DEVICE float q4_k_scale(Block block, int group) { return k_quant_field(block, 0, group); }
+
+DEVICE float q4_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
+
+DEVICE const u8 *strip_of(const Call &call, int row) {
+    return call.w + row * call.w_stride;
+}
+
+DEVICE Row weight_row(const Call &call, int row) {
+    return {strip_of(call, row)};
+}
+
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
+    return {row.strip + at.first * CHUNK_BYTES + at.later * CHUNK_BYTES, at.part};
+}
+
+DEVICE Block block_of(const Chunk &chunk, int index) { return {chunk.bytes, index * 144, chunk.part}; }
+
+DEVICE u32 chunk_codes(const Chunk &chunk, int step) {
+    return q4_k_codes(block_of(chunk, step / 16), step % 16);
+}
 
 DEVICE float chunk_scale(const Chunk &chunk, int group) {
     return q4_k_scale(block_of(chunk, group / 8), group % 8);
 }
-
-DEVICE float q4_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
 
 DEVICE float chunk_minimum(const Chunk &chunk, int group) {
     return q4_k_minimum(block_of(chunk, group / 8), group % 8);
@@ -264,26 +405,20 @@ DEVICE Quad weight_quad(const Chunk &chunk, int step) {
     const u32 codes = chunk_codes(chunk, step);
     Quad quad;
     UNROLL for (int half = 0; half < 2; half++) {
-        // Behind this byte a code reads as 128 more than it is, which multiply_chunk undoes.
+        // Behind this byte a code reads as 128 more than it is, which the caller undoes.
         quad.word[half] = permute(codes, 0x43, 0x4140 + 0x0202 * half);
     }
     return quad;
 }
 
-constexpr int INPUT_BYTES = 2;
-
 // A lane loads its x in pieces of 8 bytes, and this is how far one lies from the first.
 DEVICE int piece_offset(int index) {
-    constexpr int IN_RUN = 1;
-    return (index / IN_RUN * 4 * IN_RUN + index % IN_RUN) * sizeof(Quad);
+    constexpr int SIDE_BY_SIDE = 1;
+    return (index / SIDE_BY_SIDE * 4 * SIDE_BY_SIDE + index % SIDE_BY_SIDE) * sizeof(Quad);
 }
 
-struct Inputs {
-    const u8 *first;
-};
-
 DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at) {
-    return {row + (at.first * CHUNK + at.part * RUN) * INPUT_BYTES + at.later * (CHUNK * INPUT_BYTES)};
+    return {row + (at.first * CHUNK + at.part * LANE_WIDTH) * INPUT_BYTES + at.later * (CHUNK * INPUT_BYTES)};
 }
 
 DEVICE u32 input_word(const Inputs &inputs, int index) {
@@ -293,17 +428,11 @@ DEVICE u32 input_word(const Inputs &inputs, int index) {
 
 DEVICE Quad input_quad(const Inputs &inputs, int step) { return {{input_word(inputs, 2 * step), input_word(inputs, 2 * step + 1)}}; }
 
-// A warp has TILES tiles of 16 rows of weights, of which a lane holds OWN_ROWS, and BATCH_TILES tiles of x.
-constexpr int TILES = 1, OWN_ROWS = 2, BATCH_TILES = 1;
-
 // Which of the warp's rows is the lane's row `own`.
 DEVICE int own_row(int own) { return own * (16 / LANE_ROWS) + lane_row(); }
 
+// A pair of ones in bf16.
 constexpr u32 ONES = 0x3f803f80;
-
-struct Sums {
-    float of[TILES][BATCH_TILES][4];
-};
 
 DEVICE void unpack_step(Quad (&quads)[LANE_ROWS], const Chunk (&weights)[OWN_ROWS], int tile, int step) {
     UNROLL for (int i = 0; i < LANE_ROWS; i++)
@@ -322,7 +451,7 @@ DEVICE void multiply_step(float (&sums)[BATCH_TILES][4], const Chunk (&weights)[
 DEVICE void multiply_chunk(Sums &sums, const Chunk (&weights)[OWN_ROWS], const Inputs (&inputs)[BATCH_TILES]) {
     constexpr int GROUP_STEPS = 2;
     UNROLL for (int group = 0; group < STEPS / GROUP_STEPS; group++) {
-        // A multiple of the sum of x makes up for the codes being 128 too large, and for the minimum.
+        // A multiple of the sum of x makes up for the minimum, and for the codes being 128 too large.
         float x_sums[BATCH_TILES][4] = {};
         Quad factors[LANE_ROWS];
         UNROLL for (int i = 0; i < LANE_ROWS; i++)
@@ -362,6 +491,34 @@ DEVICE void write_partials(const Sums &sums, int share, int first) {
             }
 }
 
+template <typename T> DEVICE T *prepared(T *address) { return address; }
+
+// `row` is a row of W, and `column` a row of x and of y.
+DEVICE u8 *output_address(const Call &call, int row, int column) {
+    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
+}
+
+// Every thread calls this before the wait.
+DEVICE Output place_output(const Call &call, int first_row, int turn) {
+    const u32 index = turn * 256 + thread_index();
+    Output output = {};
+    output.place = index % 32;
+    output.column = index / 32;
+    output.row = first_row + output.place;
+    output.wanted = output.column < call.batch;
+    output.address = prepared(output_address(call, output.row, output.column));
+    return output;
+}
+
+template <typename T> DEVICE void store_to_y(u8 *address, T value) { *(T *)address = value; }
+
+DEVICE void write_output(const Call &call, u8 *address, float value) {
+    if (call.out_f32)
+        store_to_y(address, as_bits(value));
+    else
+        store_to_y<u16>(address, float_to_bf16(value));
+}
+
 DEVICE float total(int column, int row) {
     float sums[4] = {}; // so that few additions wait for each other
     UNROLL for (int i = 0; i < 4; i++) {
@@ -371,146 +528,26 @@ DEVICE float total(int column, int row) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// One of a thread's outputs.
-struct Output {
-    bool wanted;
-    int row, column; // within the block, and the row of y
-    u8 *address;
-};
-
-// Every thread calls this before the wait.
-DEVICE Output place_output(const Call &call, int first_row, int turn = 0) {
-    const u32 index = turn * 256 + thread_index();
-    const int row = index % 32, column = index / 32;
-    return {column < call.batch, row, column, prepared(output_address(call, first_row + row, column))};
+DEVICE void finish_output(const Call &call, const Output &output) {
+    if (!output.wanted)
+        return;
+    write_output(call, output.address, total(output.column, output.place));
 }
+
+// Whether the output's address is worked out while the first weights load, and not at the end.
+constexpr bool PREPARES = false;
 
 // Every thread calls this once it has written its partial sums.
 DEVICE void store_outputs(const Call &call, int first_row, const Output &first) {
     barrier();
-    UNROLL for (int turn = 0; turn < 1; turn++) {
-        const Output output = turn == 0 && PREPARES ? first : place_output(call, first_row, turn);
-        if (output.wanted)
-            write_output(call, output.address, total(output.column, output.row));
-    }
+    finish_output(call, PREPARES ? first : place_output(call, first_row));
 }
 
-// Row `row` of the block. Rows past its last, or past the matrix's, repeat that one, and are never stored.
-DEVICE int clamped_row(const Call &, int first_row, int row) {
+// The row of W that is row `row` of the block. Rows past the block's last, or the matrix's, repeat that one, and are
+// never stored.
+DEVICE int clamped_row(const Call &call, int first_row, int row) {
     return first_row + row;
 }
 
-// Tensor cores, fed from shared memory. A block owns ROWS rows of W. It copies them and x a stage of k at a time, in
-// wide loads whatever the size of the format's blocks, with STAGES stages in flight. Its warps split the rows, so that
-// they share one copy of x, and K_WARPS of them split each stage. K_BLOCKS blocks of a cluster split the stages, which
-// lets a narrow layer fill the GPU with blocks that are still tall enough to read little x.
-constexpr int ROWS = 32, THREADS = 256, K_WARPS = 4, K_BLOCKS = 1, STAGES = 3;
-
-// A warp takes WARP_CHUNKS chunks of each stage.
-constexpr int WARP_CHUNKS = 1, STAGE_CHUNKS = K_WARPS * WARP_CHUNKS;
-
-// Shared memory holds each stage's strips of weights, and then each row of x with its stages side by side. The pitches
-// keep a tile's lanes in different banks.
-constexpr int STRIP_BYTES = STAGE_CHUNKS * CHUNK_BYTES * STRIP_ROWS, STRIP_PITCH = 592;
-constexpr int X_BYTES = STAGE_CHUNKS * CHUNK * INPUT_BYTES, X_PITCH = 6176;
-
-DEVICE u8 *staged_strip(int slot, int strip) { return shared_memory() + (slot * (ROWS / STRIP_ROWS) + strip) * STRIP_PITCH; }
-
-DEVICE u8 *staged_x(int slot, int row) { return staged_strip(STAGES, 0) + row * X_PITCH + slot * X_BYTES; }
-
-// Every stage is whole, so no copy reaches the end of a row.
-DEVICE void copy_within(u8 *to, const u8 *from, int) { copy_async(to, from); }
-
-// LANES threads share a strip, so each thread keeps to one address and constant offsets from it.
-DEVICE void fetch_weights(const Call &call, int first_row, int stage, int slot) {
-    constexpr int LANES = 8, STRIPS = ROWS / STRIP_ROWS, BYTES = 576;
-    const int own = thread_index() % LANES * 16;
-    UNROLL for (int first = 0; first < STRIPS; first += THREADS / LANES) {
-        const int index = first + thread_index() / LANES;
-        const u8 *strip = strip_of(call, clamped_row(call, first_row, index * STRIP_ROWS));
-        const u32 start = stage * STRIP_BYTES;
-        const int skipped = own;
-        const u8 *from = settled(strip + skipped) + start;
-        UNROLL for (int at = 0; at < BYTES; at += 16 * LANES)
-            if ((first + THREADS / LANES <= STRIPS || index < STRIPS) && (at + 16 * LANES <= BYTES || at + own < BYTES))
-                copy_within(staged_strip(slot, index) + own + at, from + at, strip_bytes(call) - skipped - start - at);
-    }
-}
-
-DEVICE void fetch_x(const Call &call, int stage, int slot) {
-    constexpr int LANES = 128;
-    const int own = thread_index() % LANES * 16;
-    const u32 start = stage * X_BYTES;
-    UNROLL for (int first = 0; first < 8; first += THREADS / LANES) {
-        const int row = first + thread_index() / LANES;
-        const u8 *from = settled(input_row(call, row) + own) + start;
-        UNROLL for (int at = 0; at < X_BYTES; at += 16 * LANES)
-            if (row < call.batch)
-                copy_within(staged_x(slot, row) + own + at, from + at, call.k * INPUT_BYTES - own - start - at);
-    }
-}
-
-DEVICE void multiply_stage(Sums &sums, const Call &call, int first_row, int stage, int slot) {
-    const int warp = thread_index() / WARP;
-    Row rows[OWN_ROWS];
-    UNROLL for (int r = 0; r < OWN_ROWS; r++) {
-        const int row = warp / K_WARPS * 16 * TILES + own_row(r);
-        rows[r] = weight_row(call, clamped_row(call, first_row, row));
-        rows[r].strip = staged_strip(slot, row / STRIP_ROWS);
-    }
-    UNROLL for (int c = 0; c < WARP_CHUNKS; c++) {
-        const Place at = {warp % K_WARPS * WARP_CHUNKS, c, lane_part()};
-        Chunk weights[OWN_ROWS];
-        UNROLL for (int r = 0; r < OWN_ROWS; r++)
-            weights[r] = load_chunk(call, rows[r], at);
-        Inputs inputs[BATCH_TILES];
-        UNROLL for (int b = 0; b < BATCH_TILES; b++) {
-            const int row = least(b * TILE_BATCH + lane_row(), call.batch - 1);
-            inputs[b] = load_inputs(call, staged_x(slot, row), at);
-        }
-        multiply_chunk(sums, weights, inputs);
-    }
-}
-
-DEVICE void run(const Call &call) {
-    const int first_row = block_x() / K_BLOCKS * ROWS, rank = block_x() % K_BLOCKS;
-    const int all_stages = (call.k + STAGE_CHUNKS * CHUNK - 1) / (STAGE_CHUNKS * CHUNK);
-    const int count = all_stages / K_BLOCKS, first = rank * count;
-
-    // Copies land in order, so the first stage's x waits for all the weights that are fetched before the wait.
-    constexpr int AHEAD = 3;
-    NO_UNROLL for (int s = 0; s < least(AHEAD, count); s++)
-        fetch_weights(call, first_row, first + s, s);
-    Output output = place_output(call, first_row);
-    wait_for_previous();
-    release_next();
-    NO_UNROLL for (int s = 0; s < STAGES; s++) {
-        if (s < count)
-            fetch_x(call, first + s, s);
-        commit_copies();
-    }
-    await_copies<STAGES - 1>();
-    barrier();
-
-    Sums sums = {};
-    NO_UNROLL for (int s = 0, slot = 0; s < count; s++, slot = slot == STAGES - 1 ? 0 : slot + 1) {
-        multiply_stage(sums, call, first_row, first + s, slot);
-        // After this barrier the next stage has landed, and nobody reads this one any more.
-        await_copies<1>();
-        barrier();
-        if (s + STAGES < count) {
-            fetch_weights(call, first_row, first + s + STAGES, slot);
-            fetch_x(call, first + s + STAGES, slot);
-        }
-        commit_copies();
-    }
-
-    const int warp = thread_index() / WARP;
-    write_partials(sums, warp % K_WARPS, warp / K_WARPS * 16 * TILES);
-    store_outputs(call, first_row, output);
-}
-
-extern "C" KERNEL(256, 2)
-linear_staged_q4_k_bf16(const u8 *x, const u8 *w, u8 *y, i64 x_stride, i64 y_stride, i64 batch) {
-    run(Call{x, w, y, x_stride, y_stride, (int)batch});
-}
+// Rows past the last repeat it. That costs no traffic and no branch, and their sums are never stored.
+DEVICE const u8 *input_row(const Call &call, int row) { return call.x + least(row, call.batch - 1) * call.x_stride; }

@@ -4,18 +4,18 @@
 //   target   sm_90
 //   launch   (ceil(rows / 64) * 2, 1, 1) blocks of 288 threads, 112744 bytes of dynamic shared memory
 
+// TMA and Hopper's warpgroup MMA. A block owns ROWS rows of W. Its last warp, the producer, fetches them and x into a
+// pipeline of stages, and each consumer warpgroup multiplies 64 of the rows by all the block's x. K_GROUPS sets of
+// warpgroups take the stages in turn. What limits a large batch is how much x the blocks read from L2, so blocks are
+// tall: K_BLOCKS blocks of a cluster split k, and ROW_BLOCKS of them have other rows and get x by one multicast.
+
+// ---- Declarations. The kernel follows them, and the functions that they declare come last. ----
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
-
-constexpr int WARP = 32;
-
-// The widest load.
-struct alignas(16) Vector {
-    u32 word[4];
-};
 
 // Four 16-bit values.
 struct alignas(8) Quad {
@@ -26,6 +26,226 @@ struct alignas(8) Quad {
 #define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+
+// Describes an operand to TMA. The runtime makes one for each of the launch's `maps`.
+struct alignas(128) TensorMap {
+    u64 opaque[16];
+};
+
+// A barrier in shared memory. A phase ends once enough threads, and all the bytes that they expect, have arrived.
+struct Mbarrier {
+    u64 state;
+};
+
+constexpr int COLUMNS = 16;
+
+// Each warp has 16 rows. Of each eight columns a lane has four sums, placed as by sum_row and sum_column.
+struct Sums {
+    float of[COLUMNS / 2];
+};
+
+constexpr int ROWS = 64, K_BLOCKS = 2, ROW_BLOCKS = 1, STAGES = 6, X_STAGES = 6;
+
+// One of the block's stages, and its slots in the two buffers, which are counted along to save dividing.
+struct Stage {
+    int index, slot, phase, x_slot;
+};
+
+// A block's outputs, its stages of k, and its place in the cluster.
+struct Work {
+    int first_output, first, count;
+    int row_rank, k_rank;
+};
+
+// The operands and sizes of a launch. Strides count bytes.
+struct Call {
+    const u8 *w;
+    u8 *y;
+    static constexpr i64 w_stride = 8064;
+    i64 y_stride;
+    static constexpr int n = 4096;
+    static constexpr int k = 14336;
+    int batch;
+    static constexpr int out_f32 = 0;
+    const TensorMap *x_map;
+};
+
+// A block has OUTPUTS rows, in TILES tiles, of each of MATRICES matrices. A warp finishes TURNS fragments.
+constexpr int MATRICES = 1, OUTPUTS = 64, TILES = 4, TURNS = 1;
+
+// Where a fragment starts within the block's outputs, and the lane's values of it for each matrix.
+struct Fragment {
+    int row, column;
+    float of[MATRICES][4];
+};
+
+// Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
+constexpr int CHUNK = 256, CHUNK_BYTES = 144, STEPS = 16, LANE_WIDTH = 4;
+
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
+struct Row {
+    const u8 *strip;
+    int place; // among the rows of its strip
+};
+
+struct Chunk {
+    u32 own[8], common[4];
+    int part;
+};
+
+// The lane works out the factors of this many of its row's groups. In factored_part they are the chunk's first.
+constexpr int FACTORED_GROUPS = 8;
+
+DEVICE void barrier();
+DEVICE u32 shuffle(u32 value, int lane);
+DEVICE void wait_for_previous();
+DEVICE int least(int a, int b);
+DEVICE int lane_row();
+DEVICE int lane_part();
+DEVICE u8 *swizzled_memory();
+DEVICE int warp_index();
+DEVICE bool is_elected();
+DEVICE void join_lanes();
+DEVICE void mbarrier_init(Mbarrier *mbarrier, int arrivals);
+DEVICE void fence_mbarrier_init();
+DEVICE void mbarrier_expect_bytes(Mbarrier *mbarrier, int bytes);
+DEVICE void mbarrier_wait(Mbarrier *mbarrier, int phase);
+DEVICE void mbarrier_wait_cluster(Mbarrier *mbarrier, int phase);
+DEVICE void cluster_arrive();
+DEVICE void cluster_wait();
+DEVICE u64 matrix_descriptor(const u8 *first, int pitch);
+DEVICE void wgmma_fence();
+DEVICE void wgmma_commit();
+template <int PENDING> DEVICE void wgmma_wait();
+DEVICE void pin_sums(Sums &sums);
+DEVICE void pin_quads(Quad (&w)[2]);
+DEVICE void wgmma_from_registers(Sums &sums, const Quad (&w)[2], u64 x);
+DEVICE u8 *staged_weights(int slot);
+DEVICE u8 *staged_x(int slot);
+DEVICE Mbarrier *mbarriers();
+DEVICE Mbarrier *full_barrier(int slot);
+DEVICE Stage stage_after(Stage s, int by);
+DEVICE Work own_work(const Call &call);
+DEVICE void init_pipeline(int readers);
+DEVICE void fetch_before_wait(const Call &call, const Work &work);
+DEVICE void wait_and_fetch(const Call &call, const Work &work);
+DEVICE void finish_stage(const Work &work, Stage stage);
+DEVICE int incoming_bytes(int owner);
+DEVICE void send_sums(const Sums &sums, u8 *slots, Mbarrier *delivered, int tile, int share, int first_rank);
+DEVICE void reduce_fragments(Fragment (&fragments)[TURNS], u8 *slots, int owner, int warp);
+DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first);
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
+DEVICE int factored_row();
+DEVICE Chunk factored_part(const Chunk &chunk);
+DEVICE int factoring_lane(int row, int group);
+DEVICE u32 group_factors(const Chunk &chunk, int group);
+DEVICE Quad dequantised_quad(const Chunk &chunk, int step, u32 factors);
+
+// ---- The kernel ----
+
+constexpr int ROW_WARPS = 4, K_GROUPS = 2;
+
+// Its phase ends when all the shares of the block's fragments have arrived.
+DEVICE Mbarrier *delivered() { return mbarriers() + 2 * STAGES; }
+
+// Warps past the block's last tile repeat it, and their sums are never stored.
+DEVICE Row staged_row(const Call &, const Work &, int tile, int row, Stage stage) {
+    return {staged_weights(stage.slot) + least(tile, ROWS / 16 - 1) * 16 * CHUNK_BYTES, row};
+}
+
+// The tensor cores take the weights from registers. While they work on some steps of 16 of k, the next are dequantised.
+DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int tile, Stage stage) {
+    constexpr int STEPS_AT_ONCE = 4;
+    const Place at = {0, 0, lane_part()};
+    const Row rows[2] = {staged_row(call, work, tile, lane_row(), stage), staged_row(call, work, tile, 8 + lane_row(), stage)};
+    const Chunk weights[2] = {load_chunk(call, rows[0], at), load_chunk(call, rows[1], at)};
+    constexpr int GROUP_STEPS = 2;
+    const Row own_row = staged_row(call, work, tile, factored_row(), stage);
+    const Chunk own = factored_part(load_chunk(call, own_row, at));
+    u32 factors[2];
+    const u64 x = matrix_descriptor(staged_x(stage.x_slot), 1024);
+    UNROLL for (int first = 0; first < STEPS; first += STEPS_AT_ONCE) {
+        Quad quads[STEPS_AT_ONCE][2];
+        UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++)
+            UNROLL for (int r = 0; r < 2; r++) {
+                const int group = step / GROUP_STEPS;
+                if (step % GROUP_STEPS == 0)
+                    factors[r] = shuffle(group_factors(own, group % FACTORED_GROUPS), factoring_lane(r, group));
+                quads[step - first][r] = dequantised_quad(weights[r], step, factors[r]);
+            }
+        UNROLL for (int i = 0; i < STEPS_AT_ONCE; i++)
+            pin_quads(quads[i]);
+        wgmma_fence();
+        UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++)
+            wgmma_from_registers(sums, quads[step - first], x + step / 4 * COLUMNS * 8 + step % 4 * 2);
+        wgmma_commit();
+        if (first + STEPS_AT_ONCE < STEPS)
+            wgmma_wait<1>();
+    }
+    wgmma_wait<0>();
+}
+
+DEVICE void consume(const Call &call, const Work &work, int warp) {
+    const int tile = warp % ROW_WARPS, k_group = K_GROUPS > 1 ? warp / ROW_WARPS : 0;
+    Sums sums = {};
+    pin_sums(sums);
+    wait_for_previous();
+    NO_UNROLL for (Stage s = {k_group, k_group, 0, k_group}; s.index < work.count; s = stage_after(s, K_GROUPS)) {
+        mbarrier_wait(full_barrier(s.slot), s.phase);
+        multiply_stage(sums, call, work, tile, s);
+        finish_stage(work, s);
+    }
+    pin_sums(sums);
+
+    Fragment fragments[TURNS];
+    u8 *slots = swizzled_memory() + 104448;
+    send_sums(sums, slots, delivered(), tile, work.k_rank * K_GROUPS + k_group, work.row_rank * K_BLOCKS);
+    mbarrier_wait_cluster(delivered(), 0);
+    reduce_fragments(fragments, slots, work.k_rank, warp);
+    store_fragments(call, fragments, work.first_output);
+}
+
+DEVICE void run(const Call &call) {
+    const Work work = own_work(call);
+    const int warp = warp_index();
+    const bool produces = warp == ROW_WARPS * K_GROUPS;
+    if (produces && is_elected()) {
+        init_pipeline(ROW_WARPS);
+        mbarrier_init(delivered(), 1);
+        mbarrier_expect_bytes(delivered(), incoming_bytes(work.k_rank));
+        fence_mbarrier_init();
+        fetch_before_wait(call, work);
+    }
+    barrier();
+    // Nobody may touch another block's mbarriers before that block has initialised them.
+    cluster_arrive();
+    if (!produces || ROW_BLOCKS > 1)
+        cluster_wait();
+    if (!produces)
+        return consume(call, work, warp);
+    if (is_elected())
+        wait_and_fetch(call, work);
+    join_lanes();
+    cluster_wait();
+}
+
+extern "C" KERNEL(288, 2) __cluster_dims__(2, 1, 1)
+linear_wgmma_q4_k_bf16(const u8 *w, u8 *y, i64 y_stride, i64 batch, const __grid_constant__ TensorMap x_map) {
+    run(Call{w, y, y_stride, (int)batch, &x_map});
+}
+
+// ---- Definitions ----
+
+constexpr int WARP = 32;
+
+// The widest load.
+struct alignas(16) Vector {
+    u32 word[4];
+};
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
 DEVICE int thread_index() { return threadIdx.x & 1023; }
@@ -111,12 +331,7 @@ DEVICE int lane_row() { return thread_index() % WARP / 4; }
 
 DEVICE int lane_part() { return thread_index() % 4; }
 
-// An operand as the copy engine sees it. The runtime makes one for each of the launch's `maps`.
-struct alignas(128) TensorMap {
-    u64 opaque[16];
-};
-
-// Shared memory again, from a multiple of the 1024 bytes over which a swizzle repeats.
+// The same memory as shared_memory(), but aligned to the 1024 bytes over which TMA's swizzle repeats.
 DEVICE u8 *swizzled_memory() {
     extern __shared__ __align__(1024) u8 swizzled[];
     return swizzled;
@@ -143,37 +358,33 @@ DEVICE bool is_elected() {
 
 DEVICE void join_lanes() { __syncwarp(); }
 
-// A barrier in shared memory. A phase ends once enough threads, and all the bytes that they announced, have arrived.
-struct Signal {
-    u64 state;
-};
-
-DEVICE void begin_signal(Signal *signal, int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(signal)), "r"(arrivals) : "memory");
+DEVICE void mbarrier_init(Mbarrier *mbarrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(arrivals) : "memory");
 }
 
-// After this and a barrier, copies and other blocks may use the signals that this thread began.
-DEVICE void publish_signals() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+// After this and a barrier, copies and other blocks may use the mbarriers that this thread initialised.
+DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-DEVICE void arrive(Signal *signal) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(signal)) : "memory");
+DEVICE void mbarrier_arrive(Mbarrier *mbarrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(mbarrier)) : "memory");
 }
 
-DEVICE void arrive_and_announce(Signal *signal, int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(signal)), "r"(bytes) : "memory");
+// Arrives, and makes the phase wait for this many more bytes.
+DEVICE void mbarrier_expect_bytes(Mbarrier *mbarrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes) : "memory");
 }
 
 // Only the parity of `phase` counts, so the phase before it must be known to have ended.
-DEVICE void await_phase(Signal *signal, int phase) {
+DEVICE void mbarrier_wait(Mbarrier *mbarrier, int phase) {
     asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
-                     shared_address(signal)), "r"(phase & 1)
+                     shared_address(mbarrier)), "r"(phase & 1)
                  : "memory");
 }
 
 // Only the parity of `phase` counts, so the phase before it must be known to have ended.
-DEVICE void await_other_blocks(Signal *signal, int phase) {
+DEVICE void mbarrier_wait_cluster(Mbarrier *mbarrier, int phase) {
     asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
-                     shared_address(signal)), "r"(phase & 1)
+                     shared_address(mbarrier)), "r"(phase & 1)
                  : "memory");
 }
 
@@ -181,214 +392,46 @@ DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.alig
 
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// Writes to the shared memory of block `rank`, and tells its signal of the 16 bytes.
-DEVICE void send_to_block(Vector *to, Signal *signal, int rank, Vector v) {
+// Writes to the shared memory of block `rank`, and counts the 16 bytes on that block's mbarrier.
+DEVICE void send_to_block(Vector *to, Mbarrier *mbarrier, int rank, Vector v) {
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(address_in_block(to, rank)),
-                 "r"(address_in_block(signal, rank)), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                 "r"(address_in_block(mbarrier, rank)), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
                  : "memory");
 }
 
 DEVICE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 
 // Both addresses and the size are multiples of 16.
-DEVICE void copy_bulk(u8 *to, const u8 *from, int bytes, Signal *signal) {
+DEVICE void tma_load_bytes(u8 *to, const u8 *from, int bytes, Mbarrier *mbarrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(signal))
+                     shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(mbarrier))
                  : "memory");
 }
 
-// The first corner of a box in a map of four dimensions.
-struct Corner {
+// The first element of a box in a map of four dimensions.
+struct TmaCoordinates {
     int at[4];
 };
 
-DEVICE void copy_box(u8 *to, const TensorMap *map, Corner c, Signal *signal) {
+DEVICE void tma_load(u8 *to, const TensorMap *map, TmaCoordinates c, Mbarrier *mbarrier) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(shared_address(to)), "l"(map),
-                 "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(shared_address(signal))
+                 "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(shared_address(mbarrier))
                  : "memory");
 }
 
-// The operands and sizes of a launch. Strides count bytes.
-struct Call {
-    const u8 *w;
-    u8 *y;
-    static constexpr i64 w_stride = 8064;
-    i64 y_stride;
-    static constexpr int n = 4096;
-    static constexpr int k = 14336;
-    int batch;
-    static constexpr int out_f32 = 0;
-    const TensorMap *x_map;
-};
-
-DEVICE u8 *output_address(const Call &call, int row, int column) {
-    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
-}
-
-// The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
-template <typename T> DEVICE void put(u8 *address, T value) { store_and_keep(address, value); }
-
-// Unlike an index that differs between lanes, this leaves the words in registers.
-template <int COUNT> DEVICE u32 pick_word(const u32 (&words)[COUNT], int index) {
-    u32 left[COUNT];
-    UNROLL for (int i = 0; i < COUNT; i++)
-        left[i] = words[i];
-    UNROLL for (int bit = 1; bit < COUNT; bit *= 2)
-        UNROLL for (int i = 0; i < COUNT - bit; i += 2 * bit) {
-            const u32 even = left[i], odd = left[i + bit];
-            left[i] = index & bit ? odd : even;
-        }
-    return left[0];
-}
-
-struct Chunk {
-    u32 own[8], common[4];
-    int part;
-};
-
-struct Block {
-    const Chunk &chunk;
-    int index;
-};
-
-// The `size` bytes at `offset` in the block. Any higher bytes of the word are arbitrary.
-DEVICE u32 block_bytes(Block block, int offset, int size) {
-    const int at = block.index * 16 + (offset < 16 ? offset : offset - 128);
-    const u32 low = pick_word(block.chunk.common, at / 4);
-    return at % 4 + size <= 4 ? low >> at % 4 * 8 : permute(low, pick_word(block.chunk.common, at / 4 + 1), 0x3210 + at % 4 * 0x1111);
-}
-
-DEVICE float block_f16(Block block, int offset) { return f16_to_float(block_bytes(block, offset, 2)); }
-
-// factor * (byte i of `bytes` - zero), exact for an f16 factor. The byte is put in the mantissa of 2^15, which is
-// much quicker than a conversion.
-DEVICE float scaled_byte(u32 bytes, int i, int zero, float factor) {
-    return multiply_add(as_float(permute(0x47000000, bytes, 0x3040 + 16 * i)), factor, -(32768.0f + zero) * factor);
-}
-
-// Four lanes share a chunk of a row. Each takes STEPS times four weights, in runs of RUN.
-constexpr int CHUNK = 256, CHUNK_BYTES = 144, STEPS = 16, RUN = 4;
-
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
-// The bytes of this many rows lie together.
-constexpr int STRIP_ROWS = 16;
-
-struct Row {
-    const u8 *strip;
-    int place; // among the rows of its strip
-};
-
-DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
-    const u8 *tile = row.strip + at.first * (STRIP_ROWS * CHUNK_BYTES);
-    const int later = at.later * (STRIP_ROWS * CHUNK_BYTES);
-    // The lane's weights are half of each word of two lanes. Every other two rows read them in the opposite order, and so
-    // from other banks.
-    const int swap = row.place & 2, lane = 4 * row.place + (at.part / 2 ^ swap);
-    const u32 halves = (at.part % 2 ? 0x7632 : 0x5410) ^ swap * 0x2222;
-    Chunk loaded = {{}, {}, at.part};
-    const Vector section1 = *(const Vector *)(tile + 16 * lane + later + 0), other1 = *(const Vector *)(tile + 16 * (lane ^ 2) + later + 0);
-    UNROLL for (int i = 0; i < 4; i++)
-        loaded.own[0 + i] = permute(((const u32 *)&section1)[i], ((const u32 *)&other1)[i], halves);
-    const Vector section2 = *(const Vector *)(tile + 16 * lane + later + 1024), other2 = *(const Vector *)(tile + 16 * (lane ^ 2) + later + 1024);
-    UNROLL for (int i = 0; i < 4; i++)
-        loaded.own[4 + i] = permute(((const u32 *)&section2)[i], ((const u32 *)&other2)[i], halves);
-    const Vector section3 = *(const Vector *)(tile + 16 * row.place + later + 2048);
-    UNROLL for (int i = 0; i < 4; i++)
-        loaded.common[0 + i] = section3.word[i];
-    return loaded;
-}
-
-DEVICE Block block_of(const Chunk &chunk, int index) { return {chunk, index}; }
-
-// The lane's four of the 16 bytes at `offset` in the block.
-DEVICE u32 lane_word(Block block, int offset) {
-    return block.chunk.own[(block.index * 128 + offset - 16) / 16];
-}
-
-// The scales (field 0) or minimums (field 1) of four groups, a byte each. Those of the first four are the low six bits
-// of a word. The others have their low four bits in the last word, and their top two above the first four's.
-DEVICE u32 six_bit_fields(Block block, int field, int group) {
-    const u32 word = block_bytes(block, 4 + 4 * field, 4);
-    const u32 later = (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
-    return group < 4 ? word & 0x3f3f3f3f : later;
-}
-
-DEVICE float k_quant_field(Block block, int field, int group) {
-    return scaled_byte(six_bit_fields(block, field, group), group % 4, 0, block_f16(block, 2 * field));
-}
-
-DEVICE float q4_k_scale(Block block, int group) { return k_quant_field(block, 0, group); }
-
-DEVICE float chunk_scale(const Chunk &chunk, int group) {
-    return q4_k_scale(block_of(chunk, group / 8), group % 8);
-}
-
-DEVICE float q4_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
-
-DEVICE float chunk_minimum(const Chunk &chunk, int group) {
-    return q4_k_minimum(block_of(chunk, group / 8), group % 8);
-}
-
-// Four lanes have the same two rows, so they share out the work on those rows' factors. This is a lane's row.
-DEVICE int factored_row() { return 8 * (lane_part() % 2) + lane_row(); }
-
-// How many of its groups the lane takes, and the chunk in which they come first.
-constexpr int FACTORED_GROUPS = 8;
-
-DEVICE Chunk factored_part(const Chunk &chunk) { return chunk; }
-
-// The lane that has the factors of a group, in the first or the second of this lane's rows.
-DEVICE int factoring_lane(int row, int group) { return 4 * lane_row() + row + group / FACTORED_GROUPS * 2; }
-
-// A group's scale and offset, for codes that come as a quarter of their distance from the middle.
-DEVICE u32 group_factors(const Chunk &chunk, int group) {
-    const float scale = 4 * chunk_scale(chunk, group);
-    return floats_to_bf16_pair(scale, multiply_add(scale, 2, -chunk_minimum(chunk, group)));
-}
-
-DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
-
-DEVICE u32 q4_k_nibbles(Block block, int step) { return k_quant_bytes(block, 16, step); }
-
-// Multiplications take the two codes of a byte apart, exactly. That spares the logic unit, which is the busiest.
-DEVICE Quad rounded_quad(const Chunk &chunk, int step, u32 factors) {
-    constexpr int BLOCK_STEPS = 16;
-    const u32 word = q4_k_nibbles(block_of(chunk, step / BLOCK_STEPS), step % BLOCK_STEPS);
-    Quad quad;
-    UNROLL for (int half = 0; half < 2; half++) {
-        const u32 bytes = permute(word, 0, 0x4140 + 0x0202 * half); // as subnormal numbers: 2^-133 of their values
-        const u32 low = xor_and(0xc000c000, bytes, 0x000f000f);     // -2, less 1/64 of the low code
-        const u32 codes = step / 2 % 2 ? multiply_add_bf16_pairs(bytes, 0x7f007f00, low) // 2^127
-                                       : multiply_add_bf16_pairs(low, 0xc180c180, 0xc208c208); // -16, -34
-        quad.word[half] = multiply_add_bf16_pairs(codes, low_twice(factors), high_twice(factors));
-    }
-    return quad;
-}
-
-constexpr int COLUMNS = 16;
-
-// Each warp has 16 rows. Of each eight columns a lane has four sums, placed as by sum_row and sum_column.
-struct Sums {
-    float of[COLUMNS / 2];
-};
-
 // Describes rows of 128 swizzled bytes, each eight of which lie `pitch` after the last eight. Adding 1 moves on 16 bytes.
-DEVICE u64 describe_tile(const u8 *first, int pitch) {
+DEVICE u64 matrix_descriptor(const u8 *first, int pitch) {
     return (u64)1 << 62 | (u64)(pitch / 16) << 32 | (1 << 16 | (shared_address(first) & 0x3ffff) / 16);
 }
 
 // Comes between the last use of a register by other instructions and its use by a product.
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits until no more than the latest PENDING groups are under way.
-template <int PENDING> DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
 
 // Keeps the compiler from moving a use of the sums across this point.
 DEVICE void pin_sums(Sums &sums) {
@@ -401,82 +444,18 @@ DEVICE void pin_quads(Quad (&w)[2]) {
 }
 
 // A lane holds weights 2 * part + {0, 1, 8, 9} of two rows, eight apart.
-DEVICE void multiply_quads(Sums &sums, const Quad (&w)[2], u64 x) {
+DEVICE void wgmma_from_registers(Sums &sums, const Quad (&w)[2], u64 x) {
     float *s = sums.of;
     asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, %12, 1, 1, 1, 0;"
       : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3]), "+f"(s[4]), "+f"(s[5]), "+f"(s[6]), "+f"(s[7])
       : "r"(w[0].word[0]), "r"(w[1].word[0]), "r"(w[0].word[1]), "r"(w[1].word[1]), "l"(x));
 }
 
-// Of 8 by 8 values of 16 bits, of which a lane holds two neighbours in row lane_row().
+// Transposes 8 by 8 values of 16 bits, of which a lane holds two neighbours in row lane_row().
 DEVICE u32 transpose_pairs(u32 pair) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
     return pair;
 }
-
-constexpr int MATRICES = 1, OUTPUTS = 64, TILES = 4, TURNS = 1;
-
-// Where a patch starts within the block's outputs, and the lane's values of it for each matrix.
-struct Patch {
-    int row, column;
-    float of[MATRICES][4];
-};
-
-constexpr int OWNERS = 2, SHARES = 4, PATCHES = TILES * COLUMNS / 8, ADDING_WARPS = 8;
-
-DEVICE int inbox_bytes(int owner) { return (PATCHES - owner + OWNERS - 1) / OWNERS * SHARES * MATRICES * WARP * sizeof(Vector); }
-
-DEVICE Vector *letter(u8 *inbox, int patch, int share, int matrix) {
-    return (Vector *)inbox + (((u32)patch / OWNERS * SHARES + share) * MATRICES + matrix) * WARP + thread_index() % WARP;
-}
-
-// `tile` counts the block's rows in sixteens, and the owners' ranks in the cluster start at `first_rank`.
-DEVICE void send_sums(const Sums &sums, u8 *inbox, Signal *delivered, int tile, int share, int first_rank) {
-    if (tile >= TILES * MATRICES)
-        return;
-    UNROLL for (int i = 0; i < COLUMNS / 8; i++) {
-        const float *s = sums.of + 4 * i;
-        const Vector bits = {as_bits(s[0]), as_bits(s[1]), as_bits(s[2]), as_bits(s[3])};
-        const u32 patch = tile * (COLUMNS / 8) + i;
-        Vector *to = letter(inbox, patch, share, 0);
-        send_to_block(to, delivered, first_rank + patch % OWNERS, bits);
-    }
-}
-
-DEVICE void collect_patches(Patch (&patches)[TURNS], u8 *inbox, int owner, int warp) {
-    UNROLL for (int turn = 0; turn < TURNS; turn++) {
-        const u32 patch = (turn * ADDING_WARPS + warp) * OWNERS + owner;
-        patches[turn] = {(int)(patch / (COLUMNS / 8) * 16), (int)(patch % (COLUMNS / 8) * 8), {}};
-        if ((turn + 1) * ADDING_WARPS * OWNERS <= PATCHES || patch < PATCHES)
-            UNROLL for (int i = 0; i < SHARES * MATRICES; i++) {
-                const Vector bits = *letter(inbox, patch, i / MATRICES, i % MATRICES);
-                float *sum = patches[turn].of[i % MATRICES];
-                UNROLL for (int j = 0; j < 4; j++)
-                    sum[j] = i < MATRICES ? as_float(bits.word[j]) : sum[j] + as_float(bits.word[j]);
-            }
-    }
-}
-
-DEVICE bool is_output(const Call &call, int first, int row, int column) {
-    return row < OUTPUTS && first + row < call.n && column < call.batch;
-}
-
-// `first` is the block's first output.
-DEVICE void store_patches(const Call &call, Patch (&patches)[TURNS], int first) {
-    UNROLL for (int turn = 0; turn < TURNS; turn++) {
-        const Patch &patch = patches[turn];
-        // Each four lanes end up with the 16 outputs of one row of x, which fill a sector of L2.
-        const u32 low = transpose_pairs(floats_to_bf16_pair(patch.of[0][0], patch.of[0][1]));
-        const u32 high = transpose_pairs(floats_to_bf16_pair(patch.of[0][2], patch.of[0][3]));
-        const int odd = lane_part() % 2;
-        const u32 other = as_bits(shuffle_xor(as_float(odd ? low : high), 1));
-        const int row = patch.row + 8 * odd + lane_part() / 2 * 4, column = patch.column + lane_row();
-        if (is_output(call, first, row, column))
-            put(output_address(call, first + row, column), Quad{{odd ? other : low, odd ? high : other}});
-    }
-}
-
-constexpr int ROWS = 64, K_BLOCKS = 2, ROW_BLOCKS = 1, STAGES = 6, X_STAGES = 6;
 
 // A stage has SLICES slices of 64 of k.
 constexpr int SLICES = 4, W_BYTES = 9216, X_BYTES = SLICES * COLUMNS * 128;
@@ -485,18 +464,13 @@ DEVICE u8 *staged_weights(int slot) { return swizzled_memory() + slot * W_BYTES;
 
 DEVICE u8 *staged_x(int slot) { return swizzled_memory() + 55296 + slot * X_BYTES; }
 
-DEVICE Signal *signals() { return (Signal *)(swizzled_memory() + 112640); }
+DEVICE Mbarrier *mbarriers() { return (Mbarrier *)(swizzled_memory() + 112640); }
 
 // A phase ends when the stage's weights and x have landed.
-DEVICE Signal *landed(int slot) { return signals() + slot; }
+DEVICE Mbarrier *full_barrier(int slot) { return mbarriers() + slot; }
 
 // A phase ends when no warp reads the stage any more, in any block that shares its x.
-DEVICE Signal *finished(int slot) { return signals() + STAGES + slot; }
-
-// One of the block's stages, and its places in the rings, which are counted along to save dividing.
-struct Stage {
-    int index, slot, phase, x_slot;
-};
+DEVICE Mbarrier *empty_barrier(int slot) { return mbarriers() + STAGES + slot; }
 
 DEVICE int wrapped(int slot, int size) { return slot < size ? slot : slot - size; }
 
@@ -504,43 +478,40 @@ DEVICE Stage stage_after(Stage s, int by) {
     return {s.index + by, wrapped(s.slot + by, STAGES), s.phase + (s.slot + by >= STAGES), wrapped(s.x_slot + by, X_STAGES)};
 }
 
-// A block's outputs, its stages of k, and its place in the cluster.
-struct Work {
-    int first_output, first, count;
-    int row_rank, k_rank;
-};
-
 DEVICE Work own_work(const Call &call) {
     const int all = (call.k + 64 * SLICES - 1) / (64 * SLICES), tile = block_x() / K_BLOCKS, k_rank = block_x() % K_BLOCKS;
     const int count = all / K_BLOCKS, first = k_rank * count;
-    return {tile * OUTPUTS, first, count, tile % ROW_BLOCKS, k_rank};
+    const int first_output = tile * OUTPUTS;
+    return {first_output, first, count, tile % ROW_BLOCKS, k_rank};
 }
 
 // Strips past the end of the matrix repeat its last, and their sums are never stored.
 DEVICE const u8 *strip_in_memory(const Call &call, const Work &work, int strip, int stage) {
     const int row = least(work.first_output + strip % TILES * 16, call.n - 16);
-    return call.w + row * call.w_stride + (i64)(work.first + stage) * (16 * CHUNK_BYTES);
+    const u8 *matrix = call.w;
+    return matrix + row * call.w_stride + (i64)(work.first + stage) * (16 * CHUNK_BYTES);
 }
 
 DEVICE void fetch_weights(const Call &call, const Work &work, int stage, int slot) {
-    arrive_and_announce(landed(slot), W_BYTES + X_BYTES);
+    mbarrier_expect_bytes(full_barrier(slot), W_BYTES + X_BYTES);
     UNROLL for (int strip = 0; strip < ROWS / 16; strip++)
-        copy_bulk(staged_weights(slot) + strip * 16 * CHUNK_BYTES, strip_in_memory(call, work, strip, stage), 16 * CHUNK_BYTES, landed(slot));
+        tma_load_bytes(staged_weights(slot) + strip * 16 * CHUNK_BYTES, strip_in_memory(call, work, strip, stage),
+                       16 * CHUNK_BYTES, full_barrier(slot));
 }
 
 DEVICE void fetch_x(const Call &call, const Work &work, int stage, int slot, int x_slot) {
-    const Corner corner = {{0, 0, (work.first + stage) * SLICES, 0}};
-    copy_box(staged_x(x_slot), call.x_map, corner, landed(slot));
+    const TmaCoordinates corner = {{0, 0, (work.first + stage) * SLICES, 0}};
+    tma_load(staged_x(x_slot), call.x_map, corner, full_barrier(slot));
 }
 
-// Copies land roughly in order, so without a wait to fill, only one stage's weights go before the first x.
+// The weights of this many stages are fetched while the previous kernel is still running.
 constexpr int AHEAD = STAGES;
 
 // `readers` warps of each block read a stage.
-DEVICE void begin_rings(int readers) {
+DEVICE void init_pipeline(int readers) {
     UNROLL for (int s = 0; s < STAGES; s++) {
-        begin_signal(landed(s), 1);
-        begin_signal(finished(s), readers * ROW_BLOCKS);
+        mbarrier_init(full_barrier(s), 1);
+        mbarrier_init(empty_barrier(s), readers * ROW_BLOCKS);
     }
 }
 
@@ -564,7 +535,7 @@ DEVICE void wait_and_fetch(const Call &call, const Work &work) {
     NO_UNROLL for (Stage s = {}; s.index + X_STAGES < work.count; s = stage_after(s, 1)) {
         if (s.index == greatest(0, work.count - STAGES))
             release_next();
-        await_phase(finished(s.slot), s.phase);
+        mbarrier_wait(empty_barrier(s.slot), s.phase);
         fetch_x(call, work, s.index + X_STAGES, wrapped(s.slot + X_STAGES, STAGES), s.x_slot);
         if (s.index + STAGES < work.count)
             fetch_weights(call, work, s.index + STAGES, s.slot);
@@ -577,99 +548,190 @@ DEVICE void wait_and_fetch(const Call &call, const Work &work) {
 DEVICE void finish_stage(const Work &work, Stage stage) {
     const int lane = thread_index() % WARP;
     if (stage.index + X_STAGES < work.count && lane < ROW_BLOCKS)
-        arrive(finished(stage.slot));
+        mbarrier_arrive(empty_barrier(stage.slot));
 }
 
-// Hopper's copy engine and warpgroup products. A block owns ROWS rows of W. Its last warp fetches them and x into rings
-// of stages, and each warpgroup multiplies 64 of the rows by all the block's x. K_GROUPS sets of warpgroups take the
-// stages in turn. What limits a large batch is how much x the blocks read from L2, so blocks are tall: K_BLOCKS blocks
-// of a cluster split k, and ROW_BLOCKS of them have other rows and share each copy of x.
-constexpr int ROW_WARPS = 4, K_GROUPS = 2;
+constexpr int OWNERS = 2, SHARES = 4, FRAGMENTS = TILES * COLUMNS / 8, ADDING_WARPS = 8;
 
-// Its phase ends when the block's inbox is full.
-DEVICE Signal *delivered() { return signals() + 2 * STAGES; }
-
-// Warps past the block's last tile repeat it, and their sums are never stored.
-DEVICE Row staged_row(const Call &, const Work &, int tile, int row, Stage stage) {
-    return {staged_weights(stage.slot) + least(tile, ROWS / 16 - 1) * 16 * CHUNK_BYTES, row};
+DEVICE int incoming_bytes(int owner) {
+    return (FRAGMENTS - owner + OWNERS - 1) / OWNERS * SHARES * MATRICES * WARP * sizeof(Vector);
 }
 
-// The tensor cores take the weights from registers. While they work on one batch of steps, the next is unpacked.
-DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int tile, Stage stage) {
-    constexpr int BATCH = 4;
-    const Place at = {0, 0, lane_part()};
-    const Row rows[2] = {staged_row(call, work, tile, lane_row(), stage), staged_row(call, work, tile, 8 + lane_row(), stage)};
-    const Chunk weights[2] = {load_chunk(call, rows[0], at), load_chunk(call, rows[1], at)};
-    constexpr int GROUP_STEPS = 2;
-    const Row own_row = staged_row(call, work, tile, factored_row(), stage);
-    const Chunk own = factored_part(load_chunk(call, own_row, at));
-    u32 factors[2];
-    const u64 x = describe_tile(staged_x(stage.x_slot), 1024);
-    UNROLL for (int first = 0; first < STEPS; first += BATCH) {
-        Quad quads[BATCH][2];
-        UNROLL for (int step = first; step < first + BATCH; step++)
-            UNROLL for (int r = 0; r < 2; r++) {
-                if (step % GROUP_STEPS == 0)
-                    factors[r] = shuffle(group_factors(own, step / GROUP_STEPS % FACTORED_GROUPS), factoring_lane(r, step / GROUP_STEPS));
-                quads[step - first][r] = rounded_quad(weights[r], step, factors[r]);
+DEVICE Vector *fragment_slot(u8 *slots, int fragment, int share, int matrix) {
+    return (Vector *)slots + (((u32)fragment / OWNERS * SHARES + share) * MATRICES + matrix) * WARP + thread_index() % WARP;
+}
+
+// `tile` counts the block's rows in sixteens, and the owners' ranks in the cluster start at `first_rank`.
+DEVICE void send_sums(const Sums &sums, u8 *slots, Mbarrier *delivered, int tile, int share, int first_rank) {
+    if (tile >= TILES * MATRICES)
+        return;
+    UNROLL for (int i = 0; i < COLUMNS / 8; i++) {
+        const float *s = sums.of + 4 * i;
+        const Vector bits = {as_bits(s[0]), as_bits(s[1]), as_bits(s[2]), as_bits(s[3])};
+        const u32 fragment = tile * (COLUMNS / 8) + i;
+        Vector *to = fragment_slot(slots, fragment, share, 0);
+        send_to_block(to, delivered, first_rank + fragment % OWNERS, bits);
+    }
+}
+
+DEVICE void reduce_fragments(Fragment (&fragments)[TURNS], u8 *slots, int owner, int warp) {
+    UNROLL for (int turn = 0; turn < TURNS; turn++) {
+        const u32 fragment = (turn * ADDING_WARPS + warp) * OWNERS + owner;
+        fragments[turn] = {(int)(fragment / (COLUMNS / 8) * 16), (int)(fragment % (COLUMNS / 8) * 8), {}};
+        if ((turn + 1) * ADDING_WARPS * OWNERS <= FRAGMENTS || fragment < FRAGMENTS)
+            UNROLL for (int i = 0; i < SHARES * MATRICES; i++) {
+                const Vector bits = *fragment_slot(slots, fragment, i / MATRICES, i % MATRICES);
+                float *sum = fragments[turn].of[i % MATRICES];
+                UNROLL for (int j = 0; j < 4; j++)
+                    sum[j] = i < MATRICES ? as_float(bits.word[j]) : sum[j] + as_float(bits.word[j]);
             }
-        UNROLL for (int i = 0; i < BATCH; i++)
-            pin_quads(quads[i]);
-        begin_products();
-        UNROLL for (int step = first; step < first + BATCH; step++)
-            multiply_quads(sums, quads[step - first], x + step / 4 * COLUMNS * 8 + step % 4 * 2);
-        commit_products();
-        if (first + BATCH < STEPS)
-            await_products<1>();
     }
-    await_products<0>();
 }
 
-DEVICE void multiply_and_store(const Call &call, const Work &work, int warp) {
-    const int tile = warp % ROW_WARPS, k_group = K_GROUPS > 1 ? warp / ROW_WARPS : 0;
-    Sums sums = {};
-    pin_sums(sums);
-    wait_for_previous();
-    NO_UNROLL for (Stage s = {k_group, k_group, 0, k_group}; s.index < work.count; s = stage_after(s, K_GROUPS)) {
-        await_phase(landed(s.slot), s.phase);
-        multiply_stage(sums, call, work, tile, s);
-        finish_stage(work, s);
-    }
-    pin_sums(sums);
-
-    Patch patches[TURNS];
-    u8 *inbox = swizzled_memory() + 104448;
-    send_sums(sums, inbox, delivered(), tile, work.k_rank * K_GROUPS + k_group, work.row_rank * K_BLOCKS);
-    await_other_blocks(delivered(), 0);
-    collect_patches(patches, inbox, work.k_rank, warp);
-    store_patches(call, patches, work.first_output);
+// `first` is the block's first output, and `row` counts from it.
+DEVICE bool is_output(const Call &call, int first, int row, int column) {
+    return row < OUTPUTS && first + row < call.n && column < call.batch;
 }
 
-DEVICE void run(const Call &call) {
-    const Work work = own_work(call);
-    const int warp = warp_index();
-    const bool fetches = warp == ROW_WARPS * K_GROUPS;
-    if (fetches && is_elected()) {
-        begin_rings(ROW_WARPS);
-        begin_signal(delivered(), 1);
-        arrive_and_announce(delivered(), inbox_bytes(work.k_rank));
-        publish_signals();
-        fetch_before_wait(call, work);
-    }
-    barrier();
-    // Nobody may touch another block's signals before that has begun them.
-    cluster_arrive();
-    if (!fetches || ROW_BLOCKS > 1)
-        cluster_wait();
-    if (!fetches)
-        return multiply_and_store(call, work, warp);
-    if (is_elected())
-        wait_and_fetch(call, work);
-    join_lanes();
-    cluster_wait();
+// The weights would push y out of L2, and a write to memory holds up several times as many bytes of reads.
+template <typename T> DEVICE void store_to_y(u8 *address, T value) { store_and_keep(address, value); }
+
+// `row` is a row of W, and `column` a row of x and of y.
+DEVICE u8 *output_address(const Call &call, int row, int column) {
+    return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
 }
 
-extern "C" KERNEL(288, 2) __cluster_dims__(2, 1, 1)
-linear_wgmma_q4_k_bf16(const u8 *w, u8 *y, i64 y_stride, i64 batch, const __grid_constant__ TensorMap x_map) {
-    run(Call{w, y, y_stride, (int)batch, &x_map});
+// `first` is the block's first output.
+DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first) {
+    UNROLL for (int turn = 0; turn < TURNS; turn++) {
+        const Fragment &fragment = fragments[turn];
+        // Each four lanes end up with the 16 outputs of one row of x, which fill a sector of L2.
+        const u32 low = transpose_pairs(floats_to_bf16_pair(fragment.of[0][0], fragment.of[0][1]));
+        const u32 high = transpose_pairs(floats_to_bf16_pair(fragment.of[0][2], fragment.of[0][3]));
+        const int odd = lane_part() % 2;
+        const u32 other = as_bits(shuffle_xor(as_float(odd ? low : high), 1));
+        const int row = fragment.row + 8 * odd + lane_part() / 2 * 4, column = fragment.column + lane_row();
+        if (is_output(call, first, row, column))
+            store_to_y(output_address(call, first + row, column), Quad{{odd ? other : low, odd ? high : other}});
+    }
+}
+
+// Unlike an index that differs between lanes, this leaves the words in registers.
+template <int COUNT> DEVICE u32 pick_word(const u32 (&words)[COUNT], int index) {
+    u32 left[COUNT];
+    UNROLL for (int i = 0; i < COUNT; i++)
+        left[i] = words[i];
+    UNROLL for (int bit = 1; bit < COUNT; bit *= 2)
+        UNROLL for (int i = 0; i < COUNT - bit; i += 2 * bit) {
+            const u32 even = left[i], odd = left[i + bit];
+            left[i] = index & bit ? odd : even;
+        }
+    return left[0];
+}
+
+struct Block {
+    const Chunk &chunk;
+    int index;
+};
+
+// The `size` bytes at `offset` in the block. Any higher bytes of the word are arbitrary.
+DEVICE u32 block_bytes(Block block, int offset, int size) {
+    const int at = block.index * 16 + (offset < 16 ? offset : offset - 128);
+    const u32 low = pick_word(block.chunk.common, at / 4);
+    return at % 4 + size <= 4 ? low >> at % 4 * 8 : permute(low, pick_word(block.chunk.common, at / 4 + 1), 0x3210 + at % 4 * 0x1111);
+}
+
+DEVICE float block_f16(Block block, int offset) { return f16_to_float(block_bytes(block, offset, 2)); }
+
+// factor * (byte i of `bytes` - zero), exact for an f16 factor. The byte is put in the mantissa of 2^15, which is
+// much quicker than a conversion.
+DEVICE float scaled_byte(u32 bytes, int i, int zero, float factor) {
+    return multiply_add(as_float(permute(0x47000000, bytes, 0x3040 + 16 * i)), factor, -(32768.0f + zero) * factor);
+}
+
+// The scales (field 0) or minimums (field 1) of four groups, a byte each. Those of the first four are the low six bits
+// of a word. The others have their low four bits in the last word, and their top two above the first four's.
+DEVICE u32 six_bit_fields(Block block, int field, int group) {
+    const u32 word = block_bytes(block, 4 + 4 * field, 4);
+    const u32 later = (block_bytes(block, 12, 4) >> 4 * field & 0x0f0f0f0f) | (word >> 2 & 0x30303030);
+    return group < 4 ? word & 0x3f3f3f3f : later;
+}
+
+DEVICE float k_quant_field(Block block, int field, int group) {
+    return scaled_byte(six_bit_fields(block, field, group), group % 4, 0, block_f16(block, 2 * field));
+}
+
+// The lane's four of the 16 bytes at `offset` in the block.
+DEVICE u32 lane_word(Block block, int offset) {
+    return block.chunk.own[(block.index * 128 + offset - 16) / 16];
+}
+
+DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block, qs + step / 4 * 32 + step % 2 * 16); }
+
+DEVICE u32 q4_k_nibbles(Block block, int step) { return k_quant_bytes(block, 16, step); }
+
+DEVICE float q4_k_scale(Block block, int group) { return k_quant_field(block, 0, group); }
+
+DEVICE float q4_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
+
+// The bytes of this many rows lie together.
+constexpr int STRIP_ROWS = 16;
+
+DEVICE Chunk load_chunk(const Call &, const Row &row, Place at) {
+    const u8 *tile = row.strip + at.first * (STRIP_ROWS * CHUNK_BYTES);
+    const auto later = at.later * (STRIP_ROWS * CHUNK_BYTES);
+    // The lane's weights are half of each word of two lanes. Every other two rows read them in the opposite order, and so
+    // from other banks.
+    const int swap = row.place & 2, lane = 4 * row.place + (at.part / 2 ^ swap);
+    const u32 halves = (at.part % 2 ? 0x7632 : 0x5410) ^ swap * 0x2222;
+    Chunk loaded = {{}, {}, at.part};
+    const Vector section1 = *(const Vector *)(tile + 16 * lane + later + 0), other1 = *(const Vector *)(tile + 16 * (lane ^ 2) + later + 0);
+    UNROLL for (int i = 0; i < 4; i++)
+        loaded.own[0 + i] = permute(((const u32 *)&section1)[i], ((const u32 *)&other1)[i], halves);
+    const Vector section2 = *(const Vector *)(tile + 16 * lane + later + 1024), other2 = *(const Vector *)(tile + 16 * (lane ^ 2) + later + 1024);
+    UNROLL for (int i = 0; i < 4; i++)
+        loaded.own[4 + i] = permute(((const u32 *)&section2)[i], ((const u32 *)&other2)[i], halves);
+    const Vector section3 = *(const Vector *)(tile + 16 * row.place + later + 2048);
+    UNROLL for (int i = 0; i < 4; i++)
+        loaded.common[0 + i] = section3.word[i];
+    return loaded;
+}
+
+DEVICE Block block_of(const Chunk &chunk, int index) { return {chunk, index}; }
+
+DEVICE float chunk_scale(const Chunk &chunk, int group) {
+    return q4_k_scale(block_of(chunk, group / 8), group % 8);
+}
+
+DEVICE float chunk_minimum(const Chunk &chunk, int group) {
+    return q4_k_minimum(block_of(chunk, group / 8), group % 8);
+}
+
+// Four lanes have the same two rows, so they share out the work on those rows' factors. This is a lane's row.
+DEVICE int factored_row() { return 8 * (lane_part() % 2) + lane_row(); }
+
+DEVICE Chunk factored_part(const Chunk &chunk) { return chunk; }
+
+// The lane that has the factors of a group, in the first or the second of this lane's rows.
+DEVICE int factoring_lane(int row, int group) { return 4 * lane_row() + row + group / FACTORED_GROUPS * 2; }
+
+// A group's scale and offset, for codes that come as a quarter of their distance from the middle.
+DEVICE u32 group_factors(const Chunk &chunk, int group) {
+    const float scale = 4 * chunk_scale(chunk, group);
+    return floats_to_bf16_pair(scale, multiply_add(scale, 2, -chunk_minimum(chunk, group)));
+}
+
+// Multiplications take the two codes of a byte apart, exactly. That spares the logic unit, which is the busiest.
+DEVICE Quad dequantised_quad(const Chunk &chunk, int step, u32 factors) {
+    constexpr int BLOCK_STEPS = 16;
+    const u32 word = q4_k_nibbles(block_of(chunk, step / BLOCK_STEPS), step % BLOCK_STEPS);
+    Quad quad;
+    UNROLL for (int half = 0; half < 2; half++) {
+        const u32 bytes = permute(word, 0, 0x4140 + 0x0202 * half); // as subnormal numbers: 2^-133 of their values
+        const u32 low = xor_and(0xc000c000, bytes, 0x000f000f);     // -2, less 1/64 of the low code
+        const u32 codes = step / 2 % 2 ? multiply_add_bf16_pairs(bytes, 0x7f007f00, low) // 2^127
+                                       : multiply_add_bf16_pairs(low, 0xc180c180, 0xc208c208); // -16, -34
+        quad.word[half] = multiply_add_bf16_pairs(codes, low_twice(factors), high_twice(factors));
+    }
+    return quad;
 }

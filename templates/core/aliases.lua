@@ -9,7 +9,7 @@ return {
         ["pieces/block.cu.in"] = "pieces/quant/block.cu.in",
         ["pieces/codes.cu.in"] = "pieces/quant/codes.cu.in",
         ["pieces/cuts.lua"] = "pieces/hopper/cost_model.lua",
-        ["pieces/fused.cu.in"] = "pieces/linear/fused.cu.in",
+        ["pieces/fused.cu.in"] = "pieces/linear/outputs.cu.in",
         ["pieces/generals.lua"] = "pieces/linear/generals.lua",
         ["pieces/inbox.cu.in"] = "pieces/hopper/cluster_reduce.cu.in",
         ["pieces/inbox.lua"] = "pieces/hopper/cluster_reduce.lua",
@@ -35,5 +35,27 @@ return {
         ["pieces/values.cu.in"] = "pieces/quant/decode.cu.in",
         ["pieces/warpgroup.cu.in"] = "pieces/hopper/warpgroup.cu.in",
         ["pieces/weights.cu.in"] = "pieces/linear/weights.cu.in",
+    },
+    -- Of a family's config, and of the tables that pieces make for it.
+    fields = {
+        bands = "column_sets", bands_divide = "sets_divide", inbox = "cluster_reduce", inbox_start = "slots_start",
+        patches = "fragments", rings = "tma_pipeline", rounded = "dequantise", run = "lane_width",
+        signals_start = "mbarriers_start",
+    },
+    -- In kernel text. They are replaced in a template that imports nothing, and in the pieces that it is given.
+    identifiers = {
+        arrive = "mbarrier_arrive", arrive_and_announce = "mbarrier_expect_bytes",
+        arrive_in_block = "mbarrier_arrive_remote", await_other_blocks = "mbarrier_wait_cluster",
+        await_phase = "mbarrier_wait", await_products = "wgmma_wait", BAND_COLUMNS = "SET_COLUMNS",
+        BAND_GROUPS = "SET_GROUPS", band_of = "column_set", BAND_STEPS = "SET_STEPS", banded_quad = "masked_quad",
+        BANDS = "COLUMN_SETS", begin_products = "wgmma_fence", begin_rings = "init_pipeline", begin_signal = "mbarrier_init",
+        collect_patches = "reduce_fragments", commit_products = "wgmma_commit", copy_box = "tma_load",
+        copy_box_to_blocks = "tma_load_multicast", copy_bulk = "tma_load_bytes", Corner = "TmaCoordinates",
+        describe_tile = "matrix_descriptor", finished = "empty_barrier", gain_offset = "norm_weight_offset",
+        inbox_bytes = "incoming_bytes", keep_patches = "keep_fragments", landed = "full_barrier", letter = "fragment_slot",
+        multiply_quads = "wgmma_from_registers", multiply_tiles = "wgmma_from_shared", Patch = "Fragment",
+        PATCHES = "FRAGMENTS", prefetch_box = "tma_prefetch", publish_signals = "fence_mbarrier_init", put = "store_to_y",
+        rounded_quad = "dequantised_quad", RUN = "LANE_WIDTH", Signal = "Mbarrier", signals = "mbarriers",
+        split_gained = "split_weighted", store_patches = "store_fragments",
     },
 }

@@ -1,21 +1,9 @@
 -- Puts a kernel's source together: primitives, pieces, the family's template, and the entry point.
 local catalogue = require("core.catalogue")
+local imports = require("core.imports")
 local library = require("core.library")
 local util = require("core.util")
 local variant = require("core.variant")
-
-local primitive_cache = {}
-
-local function primitives(target)
-    if not primitive_cache[target.arch] then
-        local text = ""
-        for _, name in ipairs({ "types", target.language, "portable", target.has.bulk_copy and "bulk" or nil }) do
-            text = text .. render(("primitives/%s.cu.in"):format(name), { target = target }) .. "\n"
-        end
-        primitive_cache[target.arch] = library.split(text)
-    end
-    return primitive_cache[target.arch]
-end
 
 local function complete_guard(guard)
     return {
@@ -64,23 +52,18 @@ local function complete_maps(maps)
     return complete
 end
 
--- Gives the scope `import` and `import_text`, and returns the list to which they add their text.
-local function open_imports(scope)
-    local imported, seen = {}, {}
-    function scope.import_text(text)
-        if not seen[text] then
-            seen[text] = true
-            table.insert(imported, text)
-        end
+-- The comment with which a family's template opens goes to the top of the file.
+local function lay_out(paragraphs, kernel)
+    local opening = ""
+    kernel = kernel:gsub("^\n+", "")
+    while kernel:find("^//") do
+        local line = kernel:match("^[^\n]*\n?")
+        opening, kernel = opening .. line, kernel:sub(#line + 1)
     end
-    function scope.import(name, variables)
-        local file = locate(name)
-        if not seen[file] then
-            seen[file] = true
-            scope.import_text(render(file, variables and merge(scope, variables) or scope))
-        end
-    end
-    return imported
+    local declarations, definitions = library.arrange(paragraphs, kernel)
+    return render("core/source.cu.in", {
+        opening = opening, declarations = declarations, kernel = kernel:match("^\n*(.-)\n*$"), definitions = definitions,
+    })
 end
 
 local emit = {}
@@ -108,18 +91,13 @@ end
 function emit.source(chosen)
     local family, job, launch = chosen.family, chosen.job, chosen.launch
     local op, target = catalogue.op(family.op), job.target
-    local scope = merge(job, chosen.shape, { util = util })
-    local imported = open_imports(scope)
-    local kernel = render(family.template, scope)
-    scope.import_text(op.library(scope, #imported > 0))
-    local paragraphs = util.extend(util.extend({}, primitives(target)), library.split(table.concat(imported, "\n")))
+    local kernel, paragraphs = imports.render(op, family, merge(job, chosen.config, { util = util }))
     local entry = { target = target, launch = launch, name = ("%s_%s_%s"):format(op.name, family.name, job.label) }
     entry.prepare, entry.util = job.prepare, util
     op.complete_launch(job, launch)
     entry.values = describe_values(op, job, library.extract(paragraphs, kernel .. (job.prepare or "")) .. kernel, launch)
-    util.extend(paragraphs, library.split(render("core/call.cu.in", entry)))
-    kernel = kernel .. "\n" .. render("core/entry.cu.in", entry)
-    local code = library.extract(paragraphs, kernel) .. "\n\n" .. kernel
+    util.extend(paragraphs, library.split(render("core/call.cu.in", entry), "core/call.cu.in"))
+    local code = lay_out(paragraphs, kernel .. "\n" .. render("core/entry.cu.in", entry))
     describe_grid(launch)
     return merge(launch, {
         entry = entry.name,

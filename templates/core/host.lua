@@ -149,7 +149,7 @@ function host.variants(problem, brief)
     list.defaults = #list
     for _, family in ipairs(families) do
         for _, chosen in ipairs(variant.space(job, family)) do
-            add(family.promising(chosen.job, chosen.shape) and chosen)
+            add(family.promising(chosen.job, chosen.config) and chosen)
         end
     end
     return list

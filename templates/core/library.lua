@@ -7,8 +7,10 @@ local library = {}
 
 ---@class Paragraph
 ---@field text string
----@field names string[]
----@field mentions string[]
+---@field file string where it was written
+---@field names string[] what it defines
+---@field mentions string[] every identifier in it
+---@field prototype string|false its declaration, if it is one function whose body may come later
 
 local function without_comments(text)
     return (text:gsub("//[^\n]*", ""))
@@ -34,20 +36,36 @@ local function names_in(code)
     return names
 end
 
+-- The compiler needs the body of a function at once if that gives its type or is run at compile time.
+local function prototype_of(code)
+    local signature = code:match("^%s*([^{]*%))%s*%b{}%s*$")
+    if not signature or not signature:find("DEVICE ") or signature:find("constexpr ") or signature:find("auto ") then
+        return false
+    end
+    return signature
+end
+
 ---@param text string
+---@param file string for messages
 ---@return Paragraph[]
-function library.split(text)
+function library.split(text, file)
     local paragraphs = {}
     for paragraph in (text .. "\n\n"):gmatch("\n*(.-)\n\n") do
         local code = without_comments(paragraph)
         if code:match("%S") then
-            paragraphs[#paragraphs + 1] = { text = paragraph, names = names_in(code), mentions = mentions_in(code) }
+            local names = names_in(code)
+            table.insert(paragraphs, {
+                text = paragraph, file = file, names = names, mentions = mentions_in(code), prototype = #names == 1 and prototype_of(code),
+            })
         end
     end
     return paragraphs
 end
 
-local function index(paragraphs)
+---The first paragraph that defines each name.
+---@param paragraphs Paragraph[]
+---@return table<string, Paragraph>
+function library.index(paragraphs)
     local by_name = {}
     for _, paragraph in ipairs(paragraphs) do
         for _, name in ipairs(paragraph.names) do
@@ -57,32 +75,114 @@ local function index(paragraphs)
     return by_name
 end
 
--- Adds what `paragraph` uses to `ordered`, and then `paragraph` itself.
-local function visit(paragraph, by_name, seen, ordered)
-    if not paragraph or seen[paragraph] then
-        return
+---Raises an error if one of `paragraphs` gives a name another meaning than it has in `by_name`.
+---@param paragraphs Paragraph[]
+---@param by_name table<string, Paragraph>
+function library.refuse_clashes(paragraphs, by_name)
+    for _, paragraph in ipairs(paragraphs) do
+        for _, name in ipairs(paragraph.names) do
+            local first = by_name[name]
+            if first and first.text ~= paragraph.text then
+                error(("%s: '%s' is already defined in %s; give it another name"):format(paragraph.file, name, first.file), 0)
+            end
+        end
     end
-    seen[paragraph] = true
-    for _, name in ipairs(paragraph.mentions) do
-        visit(by_name[name], by_name, seen, ordered)
-    end
-    ordered[#ordered + 1] = paragraph.text
 end
 
----The paragraphs that `user` needs, each after those that it needs itself. Of two with one name, the first counts.
+-- The paragraphs that `user` needs, each after those that it needs itself, and otherwise in the library's order.
+-- `mentions_of` says which of a paragraph's mentions count.
+local function gather(paragraphs, user, mentions_of)
+    local by_name = library.index(paragraphs)
+    local function visit(paragraph, seen, ordered)
+        if paragraph and not seen[paragraph] then
+            seen[paragraph] = true
+            for _, name in ipairs(mentions_of(paragraph)) do
+                visit(by_name[name], seen, ordered)
+            end
+            table.insert(ordered, paragraph)
+        end
+    end
+    local needed, seen, ordered = {}, {}, {}
+    for _, name in ipairs(mentions_in(without_comments(user))) do
+        visit(by_name[name], needed, {})
+    end
+    for _, paragraph in ipairs(paragraphs) do
+        if needed[paragraph] or #paragraph.names == 0 then
+            visit(paragraph, seen, ordered)
+        end
+    end
+    return ordered
+end
+
+local function all_mentions(paragraph)
+    return paragraph.mentions
+end
+
+local function declared_mentions(paragraph)
+    return paragraph.prototype and mentions_in(paragraph.prototype) or paragraph.mentions
+end
+
+---The text of the paragraphs that `user` needs. Of two with one name, the first counts.
 ---@param paragraphs Paragraph[]
 ---@param user string
 ---@return string
 function library.extract(paragraphs, user)
-    local by_name, needed = index(paragraphs), {}
-    visit({ mentions = mentions_in(without_comments(user)) }, by_name, needed, {})
-    local seen, ordered = {}, {}
-    for _, paragraph in ipairs(paragraphs) do
-        if needed[paragraph] or #paragraph.names == 0 then
-            visit(paragraph, by_name, seen, ordered)
+    local texts = {}
+    for i, paragraph in ipairs(gather(paragraphs, user, all_mentions)) do
+        texts[i] = paragraph.text
+    end
+    return table.concat(texts, "\n\n")
+end
+
+-- C++ lets only the first declaration of a function give default arguments.
+local function without_defaults(paragraph)
+    local first, last = paragraph.text:find(paragraph.prototype, 1, true)
+    if not first then
+        return paragraph.text
+    end
+    return paragraph.text:sub(1, first - 1) .. paragraph.prototype:gsub(" = [%w_]+", "") .. paragraph.text:sub(last + 1)
+end
+
+local function calls_any(paragraph, functions)
+    for name in pairs(functions) do
+        if without_comments(paragraph.text):find("%f[%w_]" .. name .. "%s*[(<]") then
+            return true
         end
     end
-    return table.concat(ordered, "\n\n")
+    return false
+end
+
+---As `extract`, but in two parts, so that `user` can come early in the file: the little that must precede it, and the rest.
+---@param paragraphs Paragraph[]
+---@param user string
+---@return string declarations types, constants and the prototypes of functions
+---@return string definitions
+function library.arrange(paragraphs, user)
+    local declared, before, after = {}, {}, {}
+    local prototypes, waiting = {}, {}
+    for _, paragraph in ipairs(gather(paragraphs, user, declared_mentions)) do
+        declared[paragraph] = true
+        if paragraph.prototype then
+            table.insert(prototypes, paragraph.prototype .. ";")
+            waiting[paragraph.names[1]] = true
+        else
+            -- Something that stays whole may call a function, whose prototype then cannot wait for the end.
+            if calls_any(paragraph, waiting) then
+                table.insert(before, table.concat(prototypes, "\n"))
+                prototypes, waiting = {}, {}
+            end
+            table.insert(before, paragraph.text)
+        end
+    end
+    table.insert(before, table.concat(prototypes, "\n"))
+    for _, paragraph in ipairs(gather(paragraphs, user, all_mentions)) do
+        if not declared[paragraph] then
+            table.insert(after, paragraph.text)
+        elseif paragraph.prototype then
+            table.insert(after, without_defaults(paragraph))
+        end
+    end
+    return table.concat(before, "\n\n"), table.concat(after, "\n\n")
 end
 
 return library

@@ -1,9 +1,21 @@
 -- Small helpers for every template.
+local aliases = require("core.aliases")
+
 local util = {}
 
+-- A user's copy of a piece may make a table with the old name of a field, or read one with the new.
+local other_name = {}
+for old, new in pairs(aliases.fields) do
+    other_name[old], other_name[new] = new, old
+end
+
 local strict = {
-    __index = function(_, key)
-        error(("there is no field '%s'"):format(key), 2)
+    __index = function(t, key)
+        local value = rawget(t, other_name[key])
+        if value == nil then
+            error(("there is no field '%s'"):format(key), 2)
+        end
+        return value
     end,
 }
 
@@ -49,6 +61,17 @@ end
 ---@return integer
 function util.pad(size, remainder, modulus)
     return size + (remainder - size) % modulus
+end
+
+---Joins those of the conditions that are not `false` with `&&`, for kernel text.
+---@param ... string|false
+---@return string
+function util.all_of(...)
+    local kept = {}
+    for _, condition in ipairs({ ... }) do
+        kept[#kept + 1] = condition or nil
+    end
+    return table.concat(kept, " && ")
 end
 
 ---Remembers the results of a function of one string.

@@ -12,7 +12,7 @@ local MOST_COMBINATIONS = 100000
 ---@field family table
 ---@field parameters table<string, integer>
 ---@field job table what the op makes of the problem and the target
----@field shape table the parameters, and what the family derives from them
+---@field config table the parameters, and what the family derives from them
 ---@field launch table
 
 ---@param family table
@@ -73,22 +73,22 @@ local function check_limits(launch, target)
     elseif launch.cluster > 1 and not target.has.clusters then
         return nil, target.arch .. " has no clusters"
     elseif #launch.maps > 0 and not target.has.bulk_copy then
-        return nil, target.arch .. " has no copy engine that takes maps"
+        return nil, target.arch .. " has no TMA"
     end
     return true
 end
 
-local function shape_up(job, family, parameters)
+local function configure(job, family, parameters)
     job = catalogue.op(family.op).job(job.problem, job.target, complete(family, parameters))
-    local shape = util.strict(merge(parameters, family.derive(job, util.strict(parameters))))
-    local valid, reason = family.check(job, shape)
+    local config = util.strict(merge(parameters, family.derive(job, util.strict(parameters))))
+    local valid, reason = family.check(job, config)
     if not valid then
         return nil, reason
     end
-    local launch = merge({ shared_bytes = 0, cluster = 1, registers = 64, guards = {}, maps = {} }, family.launch(job, shape))
+    local launch = merge({ shared_bytes = 0, cluster = 1, registers = 64, guards = {}, maps = {} }, family.launch(job, config))
     launch.guards = util.extend(needs.guards(family, job.problem), launch.guards)
     valid, reason = check_limits(launch, job.target)
-    return valid and { family = family, parameters = parameters, job = job, shape = shape, launch = launch }, reason
+    return valid and { family = family, parameters = parameters, job = job, config = config, launch = launch }, reason
 end
 
 local function parse(text, op)
@@ -134,7 +134,7 @@ function variant.resolve(problem, target, text)
     if not valid then
         return nil, reason
     end
-    return shape_up(job, family, parameters)
+    return configure(job, family, parameters)
 end
 
 local function in_range(family, name, value)
@@ -167,7 +167,7 @@ function variant.space(job, family)
     local valid, spaces = {}, family.space(job)
     for _, space in ipairs(spaces[1] and spaces or { spaces }) do
         for _, parameters in ipairs(combinations(family, space)) do
-            valid[#valid + 1] = shape_up(job, family, parameters) or nil
+            valid[#valid + 1] = configure(job, family, parameters) or nil
         end
     end
     return valid
@@ -188,7 +188,7 @@ end
 ---@return Variant?
 function variant.default(job, family)
     local wish = complete(family, family.default(job))
-    local best = check_parameters(family.parameters, family, wish) and shape_up(job, family, wish)
+    local best = check_parameters(family.parameters, family, wish) and configure(job, family, wish)
     local least = math.maxinteger
     for _, other in ipairs(best and {} or variant.space(job, family)) do
         local far = distance(other.parameters, wish)

@@ -1,8 +1,8 @@
+local chaining = require("pieces.linear.chaining")
 local generals = require("pieces.linear.generals")
-local overlap = require("pieces.linear.chaining")
 local partials = require("pieces.linear.partials")
 local reader = require("pieces.linear.reader")
-local ring = require("pieces.linear.register_pipeline")
+local register_pipeline = require("pieces.linear.register_pipeline")
 local util = require("core.util")
 
 local MOST_BATCH = 8
@@ -13,11 +13,14 @@ local dot = {
     fuses = true,
     summary = "CUDA cores; a block owns a few rows, and its threads split k",
     tags = { "deterministic", "portable" },
-    -- With aligned=0 it loads one element at a time, and takes any address, stride and k.
-    -- With wide_fetch=1 each load has L2 fetch 256 bytes.
     parameters = {
-        rows = { 1, 16 }, warps = { 1, 32 }, depth = { 1, 16 }, aligned = { 0, 1 }, early = { 0, 1 }, batch_blocks = { 1, 8, absent = 1 },
-        wide_fetch = { 0, 1, absent = 1 },
+        rows = { 1, 16 },
+        warps = { 1, 32 },
+        depth = { 1, 16 }, -- rounds of weights in flight
+        aligned = { 0, 1 }, -- with 0 it loads one element at a time, and takes any address, stride and k
+        early = { 0, 1 }, -- see pieces/linear/chaining.lua
+        batch_blocks = { 1, 8, absent = 1 }, -- blocks that share the rows of x
+        wide_fetch = { 0, 1, absent = 1 }, -- with 1 each load has L2 fetch 256 bytes
     },
 }
 
@@ -38,14 +41,14 @@ end
 ---@return table<string, integer[]>[]
 function dot.space(job)
     local spaces = { {
-        rows = { 1, 2, 4, 8 }, warps = { 1, 2, 4, 8 }, depth = { 2, 4, 8 }, early = overlap.choices(job),
+        rows = { 1, 2, 4, 8 }, warps = { 1, 2, 4, 8 }, depth = { 2, 4, 8 }, early = chaining.choices(job),
         aligned = { reader.allows_wide_loads(job) and 1 or 0 }, wide_fetch = reader.fetch_choices(job),
     } }
     -- A brief launch does best with just enough threads to hold a row in one round or two.
     for depth = 1, job.brief and 2 or 0 do
         local warps = util.ceil_div(job.row_bytes, 16 * job.target.warp_width * depth)
         table.insert(spaces, merge(spaces[1], {
-            rows = { 2, 4 }, warps = { warps }, depth = { depth }, batch_blocks = overlap.batch_splits(job),
+            rows = { 2, 4 }, warps = { warps }, depth = { depth }, batch_blocks = chaining.batch_splits(job),
         }))
     end
     return spaces
@@ -61,57 +64,78 @@ function dot.default(job)
     }
 end
 
+-- What a thread holds, and allowances for the rest that were fitted to ptxas's reports for sm_90.
+local function count_registers(job, config, read)
+    local weights = config.rows * config.depth * read.registers
+    local sums_and_addresses = config.rows * (job.batch + 2)
+    -- The compiler starts up to eight loads of x ahead of their use.
+    local inputs = math.min(config.depth * job.batch, 8) * math.min(read.input_registers, 4)
+    -- Unpacking, or a loop whose bounds and strides are not constants, needs many more temporaries.
+    local is_simple = job.k and not job.format.codes and config.aligned == 1
+    local temporaries = is_simple and 14 or 48
+    local scales = job.format.scaled and 24 or 0
+    local epilogue = job.fused and 8 or 0
+    local norm = job.norms and job.k and 4 * math.min(config.depth, 4) + job.batch or 0 -- its weights, and the sums of squares
+    return weights + sums_and_addresses + inputs + temporaries + scales + epilogue + norm
+end
+
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function dot.derive(job, shape)
-    local threads = shape.warps * job.target.warp_width
-    local read = reader.describe(job, { unaligned = shape.aligned == 0, held = not job.format.blocked, exact = shape.wide_fetch == 0 })
-    local work = read.chunk // 16 * shape.rows * util.ceil_div(job.batch, 2)
+function dot.derive(job, config)
+    local threads = config.warps * job.target.warp_width
+    local read = reader.describe(job, { unaligned = config.aligned == 0, held = not job.format.blocked, exact = config.wide_fetch == 0 })
+    local steps = read.chunk // 16 * config.rows * util.ceil_div(job.batch, 2)
     return {
-        threads = threads, reader = read, registers = shape.rows * (shape.depth * read.registers + job.batch + 2)
-            + math.min(shape.depth * job.batch, 8) * math.min(read.input_registers, 4)
-            + (job.k and not job.format.codes and shape.aligned == 1 and 14 or 48) + (job.format.scaled and 24 or 0)
-            + (job.fused and 8 or 0) + (job.norms and job.k and 4 * math.min(shape.depth, 4) + job.batch or 0),
-        rounds = ring.rounds(job, threads // 4 * read.chunk, shape.depth, work),
+        threads = threads, reader = read, registers = count_registers(job, config, read),
+        rounds = register_pipeline.rounds(job, threads // 4 * read.chunk, config.depth, steps),
         partials = partials(job, {
-            rows = shape.rows, columns = job.batch, shares = shape.warps, threads = threads,
-            blocks = overlap.blocks(job, shape.rows, 0), adjacent = not job.format.codes,
+            rows = config.rows, columns = job.batch, shares = config.warps, threads = threads,
+            blocks = chaining.blocks(job, config.rows, 0), adjacent = not job.format.codes,
         }),
     }
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean? valid
 ---@return string? reason
-function dot.check(job, shape)
-    if shape.registers > math.min(168, 65536 // shape.threads) then
+function dot.check(job, config)
+    if config.registers > math.min(168, 65536 // config.threads) then
         return nil, "its weights and sums would not fit in registers"
-    elseif shape.aligned == 1 and not reader.allows_wide_loads(job) then
+    elseif config.aligned == 1 and not reader.allows_wide_loads(job) then
         return reader.allows_wide_loads(job)
     end
-    return overlap.check(job, shape.rows, 0)
+    return chaining.check(job, config.rows, 0)
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean
-function dot.promising(job, shape)
-    local outclassed = job.element_bytes == 2 and (job.batch > (job.brief and 4 or 2) or job.format.codes) and shape.aligned == 1
-    local idle_threads = shape.warps > 1 and shape.threads // 4 * shape.reader.chunk >= 2 * job.k
-    return not outclassed and not idle_threads and (shape.warps > 2 or shape.rounds.count <= 16)
-        and (shape.rows == 1 or job.n >= shape.rows * job.target.sm_count // 2) and ring.is_needed(shape, 2)
+function dot.promising(job, config)
+    local has_tensor_core_rival = job.element_bytes == 2 and config.aligned == 1
+    if has_tensor_core_rival and job.format.codes then
+        return false -- tensor cores take codes without converting each to f32
+    elseif has_tensor_core_rival and job.batch > (job.brief and 4 or 2) then
+        return false -- the arithmetic would take longer than the loads
+    elseif config.warps > 1 and config.threads // 4 * config.reader.chunk >= 2 * job.k then
+        return false -- half of the threads would have no work
+    elseif config.warps <= 2 and config.rounds.count > 16 then
+        return false -- so few threads would take too long over a row
+    elseif config.rows > 1 and job.n < config.rows * job.target.sm_count // 2 then
+        return false -- half of the SMs would have no block
+    end
+    return register_pipeline.is_needed(config, 2)
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function dot.launch(job, shape)
+function dot.launch(job, config)
     local guards = job.repacked and { { "w", multiple = 16 } } or {}
     return {
-        threads = shape.threads, shared_bytes = shape.partials.bytes, grid = overlap.grid(job, shape.rows, 0),
-        registers = shape.registers, guards = shape.aligned == 1 and reader.guards(job, shape.reader.run) or guards,
+        threads = config.threads, shared_bytes = config.partials.bytes, grid = chaining.grid(job, config.rows, 0),
+        registers = config.registers, guards = config.aligned == 1 and reader.guards(job, config.reader.lane_width) or guards,
     }
 end
 

@@ -1,8 +1,8 @@
+local chaining = require("pieces.linear.chaining")
 local generals = require("pieces.linear.generals")
-local overlap = require("pieces.linear.chaining")
 local partials = require("pieces.linear.partials")
 local reader = require("pieces.linear.reader")
-local ring = require("pieces.linear.register_pipeline")
+local register_pipeline = require("pieces.linear.register_pipeline")
 local tiles = require("pieces.linear.tiles")
 local util = require("core.util")
 
@@ -13,11 +13,16 @@ local mma = {
     needs = { features = { "tensor_cores" }, dtypes = { "bf16", "f16" } },
     tags = { "deterministic" },
     summary = "tensor cores fed straight from memory; a block owns some rows, and its warps split k",
-    -- segments: chunks of a row that one load of a warp takes. Each has a row of the tile, so a tile has fewer rows of W and x.
-    -- With wide_fetch=1 each load has L2 fetch 256 bytes.
     parameters = {
-        rows = { 1, 64 }, warps = { 1, 32 }, depth = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 },
-        batch_blocks = { 1, 8, absent = 1 }, segments = { 1, 8, absent = 1 }, wide_fetch = { 0, 1, absent = 1 },
+        rows = { 1, 64 },
+        warps = { 1, 32 },
+        depth = { 1, 16 }, -- rounds of weights in flight
+        early = { 0, 1 }, -- this and fill: see pieces/linear/chaining.lua
+        fill = { 0, 1 },
+        batch_blocks = { 1, 8, absent = 1 }, -- blocks that share the rows of x
+        -- Chunks of a row that one load of a warp takes. Each has a row of the tile, so a tile has fewer rows of W and of x.
+        segments = { 1, 8, absent = 1 },
+        wide_fetch = { 0, 1, absent = 1 }, -- with 1 each load has L2 fetch 256 bytes
     },
 }
 
@@ -47,16 +52,17 @@ local function segments_for(job)
     return job.format.blocked and 1 or segments
 end
 
--- For a brief launch, rings that hold all the weights. A grid of half the SMs leaves the others to the next kernel.
+-- For a brief launch, pipelines that hold all the weights. A grid of half the SMs leaves the others to the next kernel.
 local function covering_spaces(job, segments)
     local spaces, spans = {}, job.k // reader.describe(job, {}).chunk // segments
-    for _, batch_blocks in ipairs(overlap.batch_splits(job)) do
+    for _, batch_blocks in ipairs(chaining.batch_splits(job)) do
         local function even_share(blocks)
             return util.pad(math.max(4, util.ceil_div(job.n * batch_blocks, blocks)), 0, 4)
         end
+        local sm_count = job.target.sm_count
         for _, warps in ipairs({ 6, 8, 12, 16 }) do
             table.insert(spaces, {
-                rows = { even_share(job.target.sm_count), even_share(job.target.sm_count * 3 // 4), even_share(job.target.sm_count // 2) },
+                rows = { even_share(sm_count), even_share(sm_count * 3 // 4), even_share(sm_count // 2) },
                 warps = { warps }, depth = { util.ceil_div(spans, warps) }, batch_blocks = { batch_blocks }, segments = { segments },
                 early = { 0 }, fill = { 0 }, wide_fetch = segments > 1 and reader.fetch_choices(job) or { 1 },
             })
@@ -74,7 +80,7 @@ local function space_of_whole_tiles(job)
     end
     return {
         rows = rows, warps = job.repacked and { 3, 4, 6, 8, 12, 16 } or { 4, 8, 16 }, depth = job.repacked and { 1, 2 } or { 2, 4, 8 },
-        early = overlap.choices(job), fill = overlap.choices(job),
+        early = chaining.choices(job), fill = chaining.choices(job),
     }
 end
 
@@ -85,7 +91,7 @@ local function space_of_segments(job, segments)
     return {
         rows = { half_tile, 2 * half_tile, 4 * half_tile, job.chained and even_share <= 32 and even_share or nil },
         warps = spans % 3 == 0 and spans < 256 and { 2, 4, 6, 8, 12, 16 } or { 2, 4, 8, 16 }, depth = { 2, 4, 8 }, segments = { segments },
-        early = overlap.choices(job), fill = overlap.choices(job), wide_fetch = reader.fetch_choices(job),
+        early = chaining.choices(job), fill = chaining.choices(job), wide_fetch = reader.fetch_choices(job),
     }
 end
 
@@ -121,80 +127,113 @@ function mma.default(job)
     })
 end
 
+-- What a thread holds, and allowances for the rest that were fitted to ptxas's reports for sm_90.
+local function count_registers(job, config, held)
+    local weights = config.depth * held.tiles.lane_rows * held.reader.registers
+    local sums = held.tiles.sums * (held.low_apart and 2 or 1)
+    -- Unpacking needs temporaries, and a second set of sums to which no scale has been applied yet.
+    local temporaries = job.format.codes and 40 + held.tiles.sums or 24
+    local run_time_sizes = job.k and 0 or 16
+    local epilogue = job.fused and 8 or 0
+    local block_scales = job.problem.scales == "block" and 8 + 2 * config.depth * held.tiles.lane_rows or 0
+    return weights + held.inputs + sums + temporaries + run_time_sizes + epilogue + block_scales
+end
+
+-- How many neighbouring chunks of a row a warp takes. Two chunks of dense weights make a cache line.
+local function span_of(job, config, read)
+    if config.segments > 1 then
+        return config.segments
+    elseif job.format.blocked or config.depth % 2 ~= 0 then
+        return 1
+    end
+    return (not job.k or job.k % (2 * config.warps * read.chunk) == 0) and 2 or 1
+end
+
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function mma.derive(job, shape)
-    local threads = shape.warps * job.target.warp_width
-    -- Above batch 1, bands leave too little to unpack while x is on its way.
-    local banded = job.batch == 1 and shape.segments == 1
-    local read = reader.describe(job, { held = true, exact = shape.wide_fetch == 0, columns = banded and 1 or nil })
-    local tiled = tiles.describe(job, shape.rows, job.batch, shape.segments, read.bands)
-    local span = shape.segments > 1 and shape.segments or not job.format.blocked and shape.depth % 2 == 0
-        and (not job.k or job.k % (2 * shape.warps * read.chunk) == 0) and 2 or 1
+function mma.derive(job, config)
+    local threads = config.warps * job.target.warp_width
+    -- Above batch 1, giving scale groups their own columns leaves too little to unpack while x is on its way.
+    local group_columns = job.batch == 1 and config.segments == 1
+    local read = reader.describe(job, { held = true, exact = config.wide_fetch == 0, columns = group_columns and 1 or nil })
+    local tiled = tiles.describe(job, config.rows, job.batch, config.segments, read.column_sets)
     -- x comes from a cache, so it need not be asked for as early as the weights.
     local x_round = (tiled.batch_tiles + (job.norms and 1 or 0)) * read.input_registers
-    local x_depth = shape.depth
+    local x_depth = config.depth
     while x_depth % 2 == 0 and x_depth * x_round > 32 do
         x_depth = x_depth // 2
     end
-    local low_apart = job.norms and job.dtype == "f16" -- the two parts of the gained x have different units
+    local low_apart = job.norms and job.dtype == "f16" -- the high and the low part of x have different units
     return {
-        blocks = job.n and overlap.blocks(job, shape.rows, shape.fill) * shape.batch_blocks,
-        threads = threads, reader = read, tiles = tiled, span = span, x_depth = x_depth, low_apart = low_apart,
-        registers = shape.depth * tiled.lane_rows * read.registers + x_depth * x_round + tiled.sums
-            + (job.format.codes and 40 + tiled.sums or 24) + (job.k and 0 or 16) + (job.fused and 8 or 0) + (low_apart and tiled.sums or 0)
-            + (job.problem.scales == "block" and 8 + 2 * shape.depth * tiled.lane_rows or 0),
-        rounds = ring.rounds(job, shape.warps * shape.segments * read.chunk, shape.depth,
+        blocks = job.n and chaining.blocks(job, config.rows, config.fill) * config.batch_blocks,
+        threads = threads, reader = read, tiles = tiled, span = span_of(job, config, read), x_depth = x_depth, low_apart = low_apart,
+        registers = count_registers(job, config, { reader = read, tiles = tiled, inputs = x_depth * x_round, low_apart = low_apart }),
+        rounds = register_pipeline.rounds(job, config.warps * config.segments * read.chunk, config.depth,
             read.chunk // 16 * tiled.count * (job.format.codes and 3 or 1)),
         partials = partials(job, {
-            rows = shape.rows, room = tiled.lane_rows * 16 // job.lane_rows // shape.segments, columns = tiled.columns,
-            shares = shape.warps * tiled.shares, square_shares = shape.warps, adjacent = tiled.shares > 1,
-            threads = threads, blocks = overlap.blocks(job, shape.rows, shape.fill),
+            rows = config.rows, room = tiled.lane_rows * 16 // job.lane_rows // config.segments, columns = tiled.columns,
+            shares = config.warps * tiled.shares, square_shares = config.warps, adjacent = tiled.shares > 1,
+            threads = threads, blocks = chaining.blocks(job, config.rows, config.fill),
         }),
     }
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean? valid
 ---@return string? reason
-function mma.check(job, shape)
-    if shape.registers > math.min(232, 65536 // shape.threads) then
+function mma.check(job, config)
+    if config.registers > math.min(232, 65536 // config.threads) then
         return nil, "its weights, inputs and sums would not fit in registers"
-    elseif shape.segments & shape.segments - 1 ~= 0 then
+    elseif config.segments & config.segments - 1 ~= 0 then
         return nil, "segments must be a power of two"
-    elseif job.k and job.k % (shape.segments * shape.reader.chunk) ~= 0 then
-        return nil, ("k=%d is not a multiple of %d"):format(job.k, shape.segments * shape.reader.chunk)
+    elseif job.k and job.k % (config.segments * config.reader.chunk) ~= 0 then
+        return nil, ("k=%d is not a multiple of %d"):format(job.k, config.segments * config.reader.chunk)
     end
-    return overlap.check(job, shape.rows, shape.fill)
+    return chaining.check(job, config.rows, config.fill)
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean
-function mma.promising(job, shape)
-    local blocks, sm_count = util.ceil_div(job.n, shape.rows) * shape.batch_blocks, job.target.sm_count
-    local few_idle_warps = shape.rounds.count * shape.warps * shape.reader.chunk * 13 <= job.k * 14
-    return job.batch <= 16 and (job.repacked or not job.format.blocked)
-        and (shape.rows <= 8 or blocks >= sm_count * (job.brief and shape.rounds.covered and 1 or 2) // 3)
-        and (shape.rows > 8 or blocks <= 4 * sm_count or shape.segments > 1)
-        and (shape.segments == 1 or blocks * shape.warps >= 2 * sm_count and shape.rounds.count <= 16 * shape.depth)
-        and (shape.rows >= 16 or not job.repacked) and shape.warps * shape.segments * shape.reader.chunk <= job.k
-        and (not job.repacked or few_idle_warps or shape.warps == 4)
-        and ring.is_needed(shape, job.repacked and 1 or 2)
-        and (shape.fill == 0 or overlap.is_worth_filling(job, shape.rows))
+function mma.promising(job, config)
+    local blocks, sm_count = util.ceil_div(job.n, config.rows) * config.batch_blocks, job.target.sm_count
+    local round_length = config.warps * config.reader.chunk
+    local fewest_blocks = sm_count * (job.brief and config.rounds.covered and 1 or 2) // 3
+    if job.batch > 16 then
+        return false -- every warp would read more x than weights
+    elseif job.format.blocked and not job.repacked then
+        return false -- native blocks allow only narrow loads, which staged avoids
+    elseif job.repacked and config.rows < 16 then
+        return false -- it would use only part of each repacked tile
+    elseif config.rows > 8 and blocks < fewest_blocks then
+        return false -- shorter blocks would use the SMs that these leave idle
+    elseif config.rows <= 8 and config.segments == 1 and blocks > 4 * sm_count then
+        return false -- half of each tile would be idle, though taller blocks would fill the GPU
+    elseif config.segments > 1 and blocks * config.warps < 2 * sm_count then
+        return false -- too few warps would have loads in flight
+    elseif config.segments > 1 and config.rounds.count > 16 * config.depth then
+        return false -- so few warps would take too long over a row
+    elseif round_length * config.segments > job.k then
+        return false -- some warps would have no work
+    elseif job.repacked and config.warps ~= 4 and config.rounds.count * round_length * 13 > job.k * 14 then
+        return false -- the last round would leave too many warps idle
+    elseif config.fill == 1 and not chaining.is_worth_filling(job, config.rows) then
+        return false
+    end
+    return register_pipeline.is_needed(config, job.repacked and 1 or 2)
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function mma.launch(job, shape)
+function mma.launch(job, config)
     -- Short of registers, the compiler puts off some loads of x until the first have arrived.
-    local roomy = job.brief and shape.rounds.covered and shape.blocks <= job.target.sm_count
+    local roomy = job.brief and config.rounds.covered and config.blocks <= job.target.sm_count
     return {
-        threads = shape.threads, shared_bytes = shape.partials.bytes, grid = overlap.grid(job, shape.rows, shape.fill),
-        registers = shape.registers + (roomy and 16 or 0), guards = reader.guards(job, shape.segments * shape.reader.chunk),
+        threads = config.threads, shared_bytes = config.partials.bytes, grid = chaining.grid(job, config.rows, config.fill),
+        registers = config.registers + (roomy and 16 or 0), guards = reader.guards(job, config.segments * config.reader.chunk),
     }
 end
 

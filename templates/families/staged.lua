@@ -1,12 +1,13 @@
+local chaining = require("pieces.linear.chaining")
 local generals = require("pieces.linear.generals")
-local overlap = require("pieces.linear.chaining")
 local partials = require("pieces.linear.partials")
 local reader = require("pieces.linear.reader")
 local tiles = require("pieces.linear.tiles")
 local util = require("core.util")
 
 local MOST_K = 1 << 24 -- so that offsets within a strip fit in an int
-local MOST_BANDED_REGISTERS = 80 -- bands keep all of a lane's chunks live at once, and more than this spills
+-- Giving scale groups their own columns keeps all of a lane's chunks live at once, and more registers than this for them spill.
+local MOST_CHUNK_REGISTERS = 80
 
 local staged = {
     contract = 1,
@@ -16,8 +17,14 @@ local staged = {
     tags = { "deterministic" },
     summary = "tensor cores fed through shared memory; warps split the rows and k, and a cluster splits k further",
     parameters = {
-        row_warps = { 1, 16 }, warp_tiles = { 1, 4 }, k_warps = { 1, 16 }, k_blocks = { 1, 8 }, chunks = { 1, 8 },
-        stages = { 1, 16 }, early = { 0, 1 }, fill = { 0, 1 },
+        row_warps = { 1, 16 }, -- warps that split the block's rows
+        warp_tiles = { 1, 4 }, -- tiles of 16 rows that each of them takes
+        k_warps = { 1, 16 }, -- warps that split each stage of k
+        k_blocks = { 1, 8 }, -- blocks of a cluster that split the stages
+        chunks = { 1, 8 }, -- that a warp takes of each stage
+        stages = { 1, 16 },
+        early = { 0, 1 }, -- this and fill: see pieces/linear/chaining.lua
+        fill = { 0, 1 },
     },
 }
 
@@ -76,12 +83,19 @@ local ARRANGEMENTS = {
 }
 
 local function suits(job, row_warps, warp_tiles, k_warps)
-    local usual = k_warps & k_warps - 1 == 0
+    local power_of_two = k_warps & k_warps - 1 == 0
     if job.format.blocked then
-        return (usual or job.k % (256 * k_warps) == 0) and (row_warps * warp_tiles % 3 ~= 0 or job.n % 48 == 0)
+        -- A count with an odd factor is tried only where it divides the problem evenly.
+        local divides_k = power_of_two or job.k % (256 * k_warps) == 0
+        local divides_n = row_warps * warp_tiles % 3 ~= 0 or job.n % 48 == 0
+        return divides_k and divides_n
+    elseif not power_of_two or row_warps * k_warps > 8 then
+        return false -- with little to unpack, more warps gain nothing
+    elseif row_warps == 3 and job.n % 48 ~= 0 then
+        return false -- the last block would be partly idle
     end
-    return usual and row_warps * k_warps <= 8 and (row_warps ~= 3 or job.n % 48 == 0)
-        and (warp_tiles == 1 or warp_tiles == 2 and (job.columns > 16 or job.format.codes))
+    -- A second tile saves reading x again, which matters only if there is much of it or each step is slow.
+    return warp_tiles == 1 or warp_tiles == 2 and (job.columns > 16 or job.format.codes)
 end
 
 ---@param job table
@@ -96,8 +110,8 @@ function staged.space(job)
                 table.insert(spaces, {
                     row_warps = { row_warps }, warp_tiles = { warp_tiles }, k_warps = { k_warps }, k_blocks = { k_blocks },
                     chunks = { chunks }, stages = stage_counts(job, rows, k_warps * chunks * chunk, k_blocks),
-                    early = overlap.choices(job),
-                    fill = k_blocks == 1 and overlap.is_worth_filling(job, rows) and overlap.choices(job) or { 0 },
+                    early = chaining.choices(job),
+                    fill = k_blocks == 1 and chaining.is_worth_filling(job, rows) and chaining.choices(job) or { 0 },
                 })
             end
         end
@@ -122,7 +136,7 @@ end
 
 -- Lanes of one row read neighbouring bytes, and the pitch puts the next row's just after them.
 local function pitches(job, read, strip_vectors, x_bytes)
-    local run_bytes = read.run * job.element_bytes
+    local run_bytes = read.lane_width * job.element_bytes
     local x_pitch = run_bytes > 16 and util.pad(x_bytes, 16, 32) or util.pad(x_bytes, 4 * run_bytes, 8 * run_bytes)
     if job.repacked then
         return 16 * strip_vectors, x_pitch
@@ -131,93 +145,110 @@ local function pitches(job, read, strip_vectors, x_bytes)
     return util.pad(16 * strip_vectors, lanes_bytes, 2 * lanes_bytes), x_pitch
 end
 
+-- The sums, and allowances for the rest that were fitted to ptxas's reports for sm_90.
+local function count_registers(job, config, tiled)
+    local working = math.max(56, tiled.sums + 16) -- fragments and addresses
+    if job.format.codes then
+        -- Unpacking needs a second set of sums to which no scale has been applied yet, and each tile's codes and scales.
+        working = tiled.sums + 40 + 32 * config.warp_tiles
+    end
+    local run_time_sizes = job.k and 0 or 16
+    local epilogue = job.fused and 8 or 0
+    return tiled.sums + working + run_time_sizes + epilogue
+end
+
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function staged.derive(job, shape)
+function staged.derive(job, config)
     local read = reader.describe(job, { shared = true, columns = job.columns })
-    if 2 * shape.warp_tiles * read.registers > MOST_BANDED_REGISTERS then
+    if 2 * config.warp_tiles * read.registers > MOST_CHUNK_REGISTERS then
         read = reader.describe(job, { shared = true })
     end
-    local tiled = tiles.describe(job, 16 * shape.warp_tiles, job.columns, 1, read.bands)
-    local rows = 16 * shape.warp_tiles * shape.row_warps
-    local threads = shape.row_warps * shape.k_warps * job.target.warp_width
-    local length = shape.k_warps * shape.chunks * read.chunk
-    local strip_bytes = shape.k_warps * shape.chunks * read.chunk_bytes * read.strip_rows
+    local tiled = tiles.describe(job, 16 * config.warp_tiles, job.columns, 1, read.column_sets)
+    local rows = 16 * config.warp_tiles * config.row_warps
+    local threads = config.row_warps * config.k_warps * job.target.warp_width
+    local length = config.k_warps * config.chunks * read.chunk
+    local strip_bytes = config.k_warps * config.chunks * read.chunk_bytes * read.strip_rows
     local alignment = util.gcd(reader.row_alignment(job), strip_bytes)
     local strip_vectors = util.ceil_div(strip_bytes + 16 - alignment, 16)
-    local weight_pitch, x_pitch = pitches(job, read, strip_vectors, shape.stages * length * job.element_bytes)
+    local weight_pitch, x_pitch = pitches(job, read, strip_vectors, config.stages * length * job.element_bytes)
     local stage_count = job.k and util.ceil_div(job.k, length)
-    local turns = stage_count and util.ceil_div(stage_count, shape.k_blocks)
-    local blocks = overlap.blocks(job, rows, shape.fill)
+    local turns = stage_count and util.ceil_div(stage_count, config.k_blocks)
+    local blocks = chaining.blocks(job, rows, config.fill)
     local x_lanes = util.gcd(threads, length * job.element_bytes // 16)
     local sums = partials(job, {
-        rows = rows, columns = tiled.columns, shares = shape.k_warps, threads = threads, cluster = shape.k_blocks,
+        rows = rows, columns = tiled.columns, shares = config.k_warps, threads = threads, cluster = config.k_blocks,
         blocks = blocks, split = true, square_shares = x_lanes // util.gcd(x_lanes, job.target.warp_width),
     })
     local weight_bytes = rows // read.strip_rows * weight_pitch
     local strip_lanes = threads * read.strip_rows // rows
     return {
         strip_lanes = strip_lanes % 8 == 0 and threads % strip_lanes == 0 and strip_lanes or 8,
-        x_lanes = x_lanes,
-        registers = (job.format.codes and 2 * tiled.sums + 40 + 32 * shape.warp_tiles or tiled.sums + math.max(56, tiled.sums + 16))
-            + (job.k and 0 or 16) + (job.fused and 8 or 0),
+        x_lanes = x_lanes, registers = count_registers(job, config, tiled),
         blocks = blocks, reader = read, tiles = tiled, partials = sums, rows = rows, threads = threads, length = length,
         strip_vectors = strip_vectors, weight_pitch = weight_pitch, x_pitch = x_pitch, weight_bytes = weight_bytes,
-        skewed = alignment < 16, ragged = alignment < 16 or not job.k or job.k % length ~= 0,
-        torn = alignment < 16 or not job.k or job.k * job.element_bytes % 16 ~= 0, -- a row may end inside a copy
-        stage_count = stage_count, turns = turns, covered = turns and turns <= shape.stages,
-        ahead = job.chained and shape.stages or 1,
-        shared_bytes = math.max(sums.bytes, shape.stages * weight_bytes + job.columns * x_pitch),
+        skewed = alignment < 16, -- a strip may start inside a copy of 16 bytes
+        torn = alignment < 16 or not job.k or job.k * job.element_bytes % 16 ~= 0, -- a row may end inside one
+        ragged = alignment < 16 or not job.k or job.k % length ~= 0, -- a stage may reach past the end of a row
+        stage_count = stage_count, turns = turns, covered = turns and turns <= config.stages,
+        ahead = job.chained and config.stages or 1, -- stages of weights that are fetched before the wait
+        shared_bytes = math.max(sums.bytes, config.stages * weight_bytes + job.columns * x_pitch),
     }
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean? valid
 ---@return string? reason
-function staged.check(job, shape)
-    if shape.stages == 1 and not shape.covered then
+function staged.check(job, config)
+    if config.stages == 1 and not config.covered then
         return nil, "one stage is only enough if it holds all of a block's k"
-    elseif job.gates and job.repacked and shape.rows % 32 ~= 0 then
+    elseif job.gates and job.repacked and config.rows % 32 ~= 0 then
         return nil, "with a gate, a block needs whole tiles of each matrix"
-    elseif job.format.scaled and shape.length % 128 ~= 0 then
+    elseif job.format.scaled and config.length % 128 ~= 0 then
         return nil, "a stage must hold whole blocks of scales"
-    elseif shape.registers > math.min(248, 65536 // shape.threads) then
+    elseif config.registers > math.min(248, 65536 // config.threads) then
         return nil, "its sums would not fit in registers"
     end
-    return overlap.check(job, shape.rows, shape.fill)
+    return chaining.check(job, config.rows, config.fill)
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean
-function staged.promising(job, shape)
+function staged.promising(job, config)
     local target = job.target
-    local blocks = shape.blocks * shape.k_blocks
-    local resident = math.min(target.shared_bytes_per_sm // (shape.shared_bytes + 1024), util.ceil_div(blocks, target.sm_count))
-    local busy = shape.covered or resident * (shape.stages - 1) * shape.weight_bytes >= 36 << 10
-    local few_idle_warps = shape.turns * shape.k_blocks * shape.length * 7 <= (job.k + 2 * shape.reader.chunk) * 8
-    local x_bytes = job.columns * shape.length * job.element_bytes
-    local little_x = x_bytes <= shape.weight_bytes or blocks <= target.sm_count
-    return (job.format.codes or job.columns > 2) and busy and few_idle_warps and little_x
-        and (shape.early == 0 or 2 * resident * (shape.shared_bytes + 1024) <= target.shared_bytes_per_sm)
+    local blocks = config.blocks * config.k_blocks
+    local resident = math.min(target.shared_bytes_per_sm // (config.shared_bytes + 1024), util.ceil_div(blocks, target.sm_count))
+    if not job.format.codes and job.columns <= 2 then
+        return false -- there is too little x to be worth sharing
+    elseif not config.covered and resident * (config.stages - 1) * config.weight_bytes < 36 << 10 then
+        return false -- an SM would have too few bytes in flight to cover the latency of memory
+    elseif config.turns * config.k_blocks * config.length * 7 > (job.k + 2 * config.reader.chunk) * 8 then
+        return false -- the last stage would leave too many warps idle
+    elseif blocks > target.sm_count and job.columns * config.length * job.element_bytes > config.weight_bytes then
+        return false -- a block would read more x than weights, though taller blocks would fill the GPU
+    elseif config.early == 1 and 2 * resident * (config.shared_bytes + 1024) > target.shared_bytes_per_sm then
+        return false -- the next kernel would find no room to start early
+    end
+    return true
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function staged.launch(job, shape)
+function staged.launch(job, config)
     local guards = reader.guards(job, 1)
     if not job.k then
         table.insert(guards, { "k", most = MOST_K })
     end
     -- Ampere's code for the minimums of several tiles of x needs more registers than later GPUs' does.
-    local ampere = job.target.arch:match("_8%d$") and job.format.minimum and shape.tiles.batch_tiles > 1
+    local ampere = job.target.arch:match("_8%d$") and job.format.minimum and config.tiles.batch_tiles > 1
     return {
-        registers = shape.registers + (ampere and 24 or 0),
-        threads = shape.threads, shared_bytes = shape.shared_bytes, cluster = shape.k_blocks,
-        grid = overlap.grid(job, shape.rows, shape.fill), splits_x = true, guards = guards,
+        registers = config.registers + (ampere and 24 or 0),
+        threads = config.threads, shared_bytes = config.shared_bytes, cluster = config.k_blocks,
+        grid = chaining.grid(job, config.rows, config.fill), splits_x = true, guards = guards,
     }
 end
 

@@ -1,9 +1,9 @@
-local cuts = require("pieces.hopper.cost_model")
+local cluster_reduce = require("pieces.hopper.cluster_reduce")
+local cost_model = require("pieces.hopper.cost_model")
+local dequantise = require("pieces.hopper.dequantise")
 local generals = require("pieces.linear.generals")
-local inbox = require("pieces.hopper.cluster_reduce")
 local reader = require("pieces.linear.reader")
-local rings = require("pieces.hopper.tma_pipeline")
-local rounded = require("pieces.hopper.dequantise")
+local tma_pipeline = require("pieces.hopper.tma_pipeline")
 local util = require("core.util")
 
 local CUTS_TRIED = 12
@@ -15,12 +15,17 @@ local wgmma = {
     fuses = true,
     needs = { least_arch = "sm_90", most_arch = "sm_90", features = { "bulk_copy" }, dtypes = { "bf16", "f16" }, k_multiple = 64 },
     tags = { "deterministic" },
-    summary = "Hopper's copy engine and warpgroup products; a cluster splits k, or shares x",
-    -- resident: blocks that an SM must have room for, which sets the length of the rings and the registers of a thread.
-    -- prefetch: stages beyond the ring that L2 is asked for before the wait.
+    summary = "TMA and Hopper's warpgroup MMA; a cluster splits k, or shares x",
     parameters = {
-        rows = { 8, 256 }, k_groups = { 1, 4 }, k_blocks = { 1, 8 }, row_blocks = { 1, 4 }, batch_blocks = { 1, 8 },
-        slices = { 1, 4 }, resident = { 1, 4 }, early = { 0, 1 }, prefetch = { 0, 16 },
+        rows = { 8, 256 },
+        k_groups = { 1, 4 }, -- sets of warpgroups that take the stages in turn
+        k_blocks = { 1, 8 }, -- blocks of a cluster that split k
+        row_blocks = { 1, 4 }, -- blocks of a cluster that have other rows, and get x by one multicast
+        batch_blocks = { 1, 8 }, -- blocks that share the rows of x
+        slices = { 1, 4 }, -- of 64 of k, in a stage
+        resident = { 1, 4 }, -- blocks that an SM must have room for, which sets the stages and the registers of a thread
+        early = { 0, 1 }, -- see pieces/linear/chaining.lua
+        prefetch = { 0, 16 }, -- stages beyond the pipeline's that L2 is asked for before the wait
     },
 }
 
@@ -28,9 +33,9 @@ local wgmma = {
 ---@return boolean? served
 ---@return string? reason
 function wgmma.serves(job)
-    local step = rings.row_step(job)
+    local step = tma_pipeline.row_step(job)
     if job.target.arch ~= "sm_90" then
-        return nil, "PTX for later GPUs cannot hold warpgroup products"
+        return nil, "PTX for later GPUs cannot hold wgmma"
     elseif job.norms then
         return nil, "it fuses no norm"
     elseif job.k and job.k > MOST_K then
@@ -42,7 +47,7 @@ function wgmma.serves(job)
     elseif job.format.codes and (256 % job.format.block_elements ~= 0 or 2 * job.format.block_bytes > 3 * job.format.block_elements) then
         return nil, "one copy cannot take 256 of its weights in whole blocks"
     elseif job.format.codes then
-        return rounded.serve(job)
+        return dequantise.serve(job)
     end
     return true
 end
@@ -65,7 +70,7 @@ end
 ---@return table<string, integer[]>[]
 function wgmma.space(job)
     local spaces, quantised = {}, job.format.codes
-    for i, cut in ipairs(table.move(cuts.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})) do
+    for i, cut in ipairs(table.move(cost_model.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})) do
         local several = cut.waves > 1
         spaces[i] = {
             k_groups = quantised and cut.rows <= 128 and { 1, 2, cut.rows <= 64 and not several and job.batch <= 16 and 3 or nil } or { 1 },
@@ -84,88 +89,111 @@ end
 ---@param job table
 ---@return table<string, integer>
 function wgmma.default(job)
-    local cut, quantised = cuts.rank(job, row_multiple(job))[1], job.format.codes
+    local cut, quantised = cost_model.rank(job, row_multiple(job))[1], job.format.codes
     return merge(parameters_of(cut), {
         k_groups = quantised and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and 2 or 1,
         slices = quantised and 4 or cut.rows > 96 and 1 or 2, resident = 2, early = 0, prefetch = 0,
     })
 end
 
+-- The sums, and allowances for the rest that were fitted to ptxas's reports.
+local function count_registers(job, columns, read)
+    local sums, working = columns // 2, 32
+    if read then
+        -- Unpacking needs temporaries, and a repacked chunk stays in registers meanwhile.
+        working = 48 + (job.repacked and read.registers or 0)
+    end
+    local epilogue = job.fused and 8 or 0
+    return sums + working + epilogue
+end
+
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function wgmma.derive(job, shape)
-    local columns, row_warps = util.pad(job.batch, 0, 8), util.ceil_div(shape.rows, 64) * 4
-    local read, warps = job.format.codes and reader.describe(job, { shared = true, paired = true }), row_warps * shape.k_groups
-    local box = inbox(job, {
-        rows = shape.rows, row_step = rings.row_step(job), columns = columns, warps = warps, k_groups = shape.k_groups,
-        k_blocks = shape.k_blocks,
+function wgmma.derive(job, config)
+    local columns, row_warps = util.pad(job.batch, 0, 8), util.ceil_div(config.rows, 64) * 4
+    local read, warps = job.format.codes and reader.describe(job, { shared = true, paired = true }), row_warps * config.k_groups
+    local reduce = cluster_reduce(job, {
+        rows = config.rows, row_step = tma_pipeline.row_step(job), columns = columns, warps = warps, k_groups = config.k_groups,
+        k_blocks = config.k_blocks,
     })
-    -- Each of an SM's four schedulers has 512 registers a lane.
-    local registers = math.min(168, 512 // util.ceil_div(shape.resident * (warps + 1), 4) // 8 * 8)
-    local needed = columns // 2 + (read and 48 + (job.repacked and read.registers or 0) or 32) + (job.fused and 8 or 0)
+    -- Each of an SM's four schedulers has 512 registers a lane, which its warps get in eights.
+    local registers = math.min(168, 512 // util.ceil_div(config.resident * (warps + 1), 4) // 8 * 8)
+    local needed = count_registers(job, columns, read)
     return {
-        reader = read, rounded = read and rounded.describe(job), warpgroup = { columns = columns }, inbox = box,
-        rings = rings.describe(job, shape, read, box), row_warps = row_warps, threads = 32 * (warps + 1),
-        registers = registers, spare_registers = registers - needed, unpacked = registers >= needed + 16 and 4 or 2,
-        stores_quads = job.problem.out == job.dtype and box.row_step == 1 and (not job.n or job.problem.n % 4 == 0),
+        reader = read, dequantise = read and dequantise.describe(job), warpgroup = { columns = columns }, cluster_reduce = reduce,
+        tma_pipeline = tma_pipeline.describe(job, config, read, reduce), row_warps = row_warps, threads = 32 * (warps + 1),
+        registers = registers, spare_registers = registers - needed,
+        unpacked = registers >= needed + 16 and 4 or 2, -- steps that are dequantised while the tensor cores work on the last ones
+        stores_quads = job.problem.out == job.dtype and reduce.row_step == 1 and (not job.n or job.problem.n % 4 == 0),
     }
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean? valid
 ---@return string? reason
-function wgmma.check(job, shape)
-    if shape.rows % row_multiple(job) ~= 0 then
+function wgmma.check(job, config)
+    local all_stages = config.tma_pipeline.all
+    if config.rows % row_multiple(job) ~= 0 then
         return nil, ("a block's rows must be a multiple of %d"):format(row_multiple(job))
-    elseif job.format.codes and shape.slices ~= 4 then
+    elseif job.format.codes and config.slices ~= 4 then
         return nil, "a stage of quantised weights has four slices"
-    elseif shape.k_blocks * shape.row_blocks > 8 then
+    elseif config.k_blocks * config.row_blocks > 8 then
         return nil, "a cluster has at most 8 blocks"
-    elseif shape.rings.all and shape.k_blocks * (shape.k_groups - 1) >= shape.rings.all or shape.k_blocks > (shape.rings.all or 8) then
+    elseif all_stages and config.k_blocks > all_stages then
+        return nil, "a block would have no part of k"
+    elseif all_stages and config.k_blocks * (config.k_groups - 1) >= all_stages then
         return nil, "a warpgroup would have no part of k"
-    elseif shape.rings.stages == 0 then
+    elseif config.tma_pipeline.stages == 0 then
         return nil, "its stages would not fit in shared memory"
-    elseif shape.spare_registers < 0 then
+    elseif config.spare_registers < 0 then
         return nil, "its sums would not fit in registers"
     end
     return true
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return boolean
-function wgmma.promising(job, shape)
-    local half = 2 * (shape.rings.bytes + 1024) <= job.target.shared_bytes_per_sm
-    local several = util.ceil_div(job.n, shape.rows) * shape.k_blocks * shape.batch_blocks > job.target.sm_count
-    if shape.prefetch > 0 and shape.rings.covered or shape.resident == 1 and half and shape.threads <= 288 then
-        return false
-    elseif job.format.codes then -- unpacking needs three warps or more for each scheduler
-        return not several or shape.resident * (shape.threads // 128) >= 3
+function wgmma.promising(job, config)
+    local pipeline = config.tma_pipeline
+    local fits_twice = 2 * (pipeline.bytes + 1024) <= job.target.shared_bytes_per_sm
+    local several_waves = util.ceil_div(job.n, config.rows) * config.k_blocks * config.batch_blocks > job.target.sm_count
+    if config.prefetch > 0 and pipeline.covered then
+        return false -- there is nothing left to prefetch
+    elseif config.resident == 1 and fits_twice and config.threads <= 288 then
+        return false -- resident=2 gives the same kernel
+    elseif job.format.codes then
+        return not several_waves or config.resident * (config.threads // 128) >= 3 -- unpacking needs three warps for each scheduler
+    elseif job.batch <= 2 then
+        return false -- dot and mma reach the limit of memory with less latency
+    elseif pipeline.covered then
+        return true
     end
-    return job.batch > 2 and (shape.rings.covered or shape.rings.stages > (shape.resident > 2 and 1 or 2) and shape.rings.stages <= 16)
+    -- Too few stages cannot cover the latency of memory, and very many are too small to be worth their barriers.
+    return pipeline.stages > (config.resident > 2 and 1 or 2) and pipeline.stages <= 16
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return table
-function wgmma.launch(job, shape)
-    local maps, guards = rings.maps(job, shape)
+function wgmma.launch(job, config)
+    local maps, guards = tma_pipeline.maps(job, config)
     util.extend(guards, reader.guards(job, 64))
     if not job.k then
         table.insert(guards, { "k", most = MOST_K })
     end
-    if shape.stores_quads then
+    if config.stores_quads then
         util.extend(guards, { { "y", multiple = 8 }, job.problem.batch ~= 1 and { "y_stride", multiple = 8 } or nil })
     end
-    local step, axis = shape.inbox.row_step, { "rows", per = shape.rows * shape.row_blocks }
+    local step, axis = config.cluster_reduce.row_step, { "rows", per = config.rows * config.row_blocks }
     if step > 1 then
-        axis = { "rows", most = util.ceil_div(util.ceil_div(job.n, shape.rows * step) * step, shape.row_blocks) }
+        axis = { "rows", most = util.ceil_div(util.ceil_div(job.n, config.rows * step) * step, config.row_blocks) }
     end
     return {
-        threads = shape.threads, shared_bytes = shape.rings.bytes, registers = shape.registers, resident = shape.resident,
-        cluster = shape.k_blocks * shape.row_blocks, grid = { axis }, guards = guards, maps = maps,
+        threads = config.threads, shared_bytes = config.tma_pipeline.bytes, registers = config.registers, resident = config.resident,
+        cluster = config.k_blocks * config.row_blocks, grid = { axis }, guards = guards, maps = maps,
     }
 end
 
@@ -186,7 +214,7 @@ function wgmma.generals(target)
             add(kind, { { "batch", least = 17 }, most and { "n", most = most * target.sm_count } or nil },
                 { batch = 64, rows = rows, k_blocks = k_blocks, row_blocks = row_blocks, slices = 128 // rows })
         end
-        if kind.repacked and rounded.takes(kind.format, kind.dtype) then
+        if kind.repacked and dequantise.takes(kind.format, kind.dtype) then
             add(kind, { { "batch", least = 9 } }, { batch = 32, rows = 64, k_blocks = 2, slices = 4 })
         end
     end

@@ -126,11 +126,17 @@ function linear.values(job)
     })
 end
 
--- The pieces that each field of a config stands for, in a family that imports none. Such a family may have its own copies
--- of them, so these are the names that it would know.
+-- A family that imports nothing is given pieces by the fields of its config. It may have its own copies of them, so these are
+-- the names that it would know.
 local IMPLIED_PIECES = {
-    { "fused", "activations", "norm" }, { "reader", "codes", "weights", "values", "inputs" }, { "tiles", "tiles" },
-    { "rounded", "rounded" }, { "partials", "partials" }, { "warpgroup", "warpgroup" }, { "inbox", "inbox" }, { "rings", "rings" },
+    { field = "fused", "activations", "norm" },
+    { field = "reader", "codes", "weights", "values", "inputs" },
+    { field = "tiles", "tiles" },
+    { field = "rounded", "rounded" },
+    { field = "partials", "partials" },
+    { field = "warpgroup", "warpgroup" },
+    { field = "inbox", "inbox" },
+    { field = "rings", "rings" },
 }
 
 ---@param scope table the job and the variant's config
@@ -140,8 +146,8 @@ function linear.library(scope, imports)
     scope.scope = scope
     scope.import(imports and "pieces/linear/operands.cu.in" or "pieces/operands.cu.in")
     for _, implied in ipairs(imports and {} or IMPLIED_PIECES) do
-        for i = 2, scope[implied[1]] and #implied or 0 do
-            scope.import(("pieces/%s.cu.in"):format(implied[i]))
+        for _, piece in ipairs(scope[implied.field] and implied or {}) do
+            scope.import(("pieces/%s.cu.in"):format(piece))
         end
     end
     return scope.format.source

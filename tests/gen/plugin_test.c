@@ -98,3 +98,33 @@ Test(mfma, the_families_are_right_with_waves_of_64) {
         ASSERT_CONTAINS(TOOL_OK("check", problem, "--device", "cpu64").out, cases[i][0]);
     }
 }
+
+static test_result gen_with_template(const char *text) {
+    test_write("own/families/own.lua",
+               "return merge(require('families.dot'), { priority = function() return 100 end })");
+    test_write("own/families/own.cu.in", text);
+    return RUN_TOOL("gen", PLAIN, "--arch", "sm_90", "--templates", "own", "--no-shipped");
+}
+
+Test(imports, a_template_gets_what_it_uses_of_the_pieces_that_it_names) {
+    test_write("own/pieces/own/twice.cu.in",
+               "DEVICE int twice(int i, int by = ${factor}) { return by * i; }\n\n"
+               "DEVICE int unused() { return 0; }\n");
+    const char *out = ASSERT_EXIT(gen_with_template("% import('pieces/own/twice.cu.in', { factor = 2 })\n"
+                                                    "% import('pieces/own/twice.cu.in', { factor = 3 })\n"
+                                                    "DEVICE void run(const Call &) { twice(1); }\n"),
+                                  0, "")
+                          .out;
+    const char *declared = strstr(out, "DEVICE int twice(int i, int by = 2);");
+    const char *kernel = strstr(out, "DEVICE void run("), *defined = strstr(out, "twice(int i, int by) {");
+    cr_expect(declared && declared < kernel && kernel < defined, "%s", out);
+    cr_expect(!strstr(out, "unused") && !strstr(out, "by = 3"), "%s", out);
+}
+
+Test(imports, a_name_with_two_definitions_is_refused) {
+    test_write("own/pieces/own/clash.cu.in", "DEVICE int least(int, int) { return 0; }\n");
+    ASSERT_EXIT(gen_with_template("% import 'pieces/own/clash.cu.in'\nDEVICE void run(const Call &) {}\n"), 2,
+                "pieces/own/clash.cu.in: 'least' is already defined in primitives/portable.cu.in");
+    ASSERT_EXIT(gen_with_template("% import 'pieces/linear/norm.cu.in'\nDEVICE void inverse_rms() {}\n"), 2,
+                "families/own.cu.in: 'inverse_rms' is already defined in pieces/linear/norm.cu.in");
+}

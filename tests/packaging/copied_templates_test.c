@@ -2,21 +2,27 @@
  * would have copied, and it must work with today's generator. */
 #include "tests/support/harness.h"
 
+/* Which of its pieces a user took along with a family. */
+static const char *const piece_patterns[] = {NULL, "*.lua", "*"};
+
 /* Makes the folder `mine`, in which the released family is called `mine` too. */
-static void copy_family(const char *family, bool with_pieces) {
+static void copy_family(const char *family, const char *pieces) {
     const char *released = test_path("share/tests/released/contract-1");
     static const char *const endings[] = {"lua", "cu.in"};
     for (size_t i = 0; i < SC_COUNT(endings); i++)
         test_write(test_text("mine/families/mine.%s", endings[i]),
                    test_read(test_text("%s/families/%s.%s", released, family, endings[i]), NULL));
-    if (with_pieces)
-        ASSERT_EXIT(RUN("cp", "-RL", test_text("%s/pieces", released), "mine"), 0, "");
+    if (pieces)
+        ASSERT_EXIT(RUN("sh", "-c",
+                        test_text("mkdir -p mine/pieces && cp \"$0\"/pieces/%s mine/pieces", pieces),
+                        released),
+                    0, "");
 }
 
 /* The shipped families run beside the copy, so its pieces must not disturb them either. */
 static void check_on_the_emulator(const char *family, const char *const problems[3]) {
-    for (int with_pieces = 0; with_pieces < 2; with_pieces++) {
-        copy_family(family, with_pieces);
+    for (size_t taken = 0; taken < SC_COUNT(piece_patterns); taken++) {
+        copy_family(family, piece_patterns[taken]);
         for (int i = 0; i < 3; i++) {
             const char *listed =
                 TOOL_OK("gen", problems[i], "--arch", "cpu", "--templates", "mine", "--all", "--list").out;
@@ -61,8 +67,10 @@ Test(copied_templates, staged_is_right) {
 Test(copied_templates, a_format_is_right) {
     test_write("mine/formats/q4_k.lua",
                test_read(test_path("share/tests/released/contract-1/formats/q4_k.lua"), NULL));
-    TOOL_OK("check", "linear n=32 k=512 batch=3 dtype=bf16 weights=q4_k",
-            "convert n=256 batch=2 dtype=f32 out=q4_k", "--device", "cpu", "--templates", "mine");
+    TOOL_OK("check", "linear n=32 k=512 batch=3 dtype=bf16 weights=q4_k", "--device", "cpu", "--templates",
+            "mine");
+    TOOL_OK("build", "convert n=256 batch=2 dtype=f32 out=q4_k", "--arch", "cpu", "--templates", "mine", "-o",
+            "mine.pack");
 }
 
 Test(cross_copied_templates, wgmma_compiles) {
@@ -73,8 +81,8 @@ Test(cross_copied_templates, wgmma_compiles) {
         {"dtype=bf16 weights=q4_0", "k_blocks=2 k_groups=1 row_blocks=1 slices=4"},
     };
     test_need_nvrtc();
-    for (int with_pieces = 0; with_pieces < 2; with_pieces++) {
-        copy_family("wgmma", with_pieces);
+    for (size_t taken = 0; taken < SC_COUNT(piece_patterns); taken++) {
+        copy_family("wgmma", piece_patterns[taken]);
         for (size_t i = 0; i < SC_COUNT(cases); i++)
             TOOL_OK("build", test_text("linear n=1024 k=2048 batch=24 %s", cases[i][0]), "--arch", "sm_90",
                     "--templates", "mine", "-o", "mine.pack", "--variant",

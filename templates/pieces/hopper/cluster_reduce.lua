@@ -1,26 +1,26 @@
 -- Where the warpgroups and blocks that split k send their sums, for pieces/hopper/cluster_reduce.cu.in.
 local util = require("core.util")
 
-local PATCH_BYTES = 16 * 8 * 4
+local FRAGMENT_BYTES = 16 * 8 * 4
 
----@class InboxSizes
----@field rows integer of a block, in both matrices
----@field row_step integer between a block's outputs
+---@class ReduceSizes
+---@field rows integer a block's rows, in both matrices
+---@field row_step integer the distance between a block's outputs
 ---@field columns integer
----@field warps integer that multiply
+---@field warps integer the consumer warps
 ---@field k_groups integer warpgroups that split k
 ---@field k_blocks integer blocks that split it further
 
 ---@param job table
----@param sizes InboxSizes
+---@param sizes ReduceSizes
 ---@return table
 return function(job, sizes)
-    local inbox = merge(sizes, { matrices = job.gates and 2 or 1, shares = sizes.k_groups * sizes.k_blocks })
-    inbox.tiles = util.ceil_div(sizes.rows // inbox.matrices, 16)
-    inbox.patches = inbox.tiles * sizes.columns // 8
-    inbox.needed = inbox.shares * inbox.matrices > 1
-    local own = util.ceil_div(inbox.patches, sizes.k_blocks)
-    inbox.turns = inbox.needed and util.ceil_div(own, sizes.warps) or sizes.columns // 8
-    inbox.bytes = inbox.needed and own * inbox.shares * inbox.matrices * PATCH_BYTES or 0
-    return util.strict(inbox)
+    local reduce = merge(sizes, { matrices = job.gates and 2 or 1, shares = sizes.k_groups * sizes.k_blocks })
+    reduce.tiles = util.ceil_div(sizes.rows // reduce.matrices, 16)
+    reduce.fragments = reduce.tiles * sizes.columns // 8
+    reduce.needed = reduce.shares * reduce.matrices > 1
+    local own = util.ceil_div(reduce.fragments, sizes.k_blocks)
+    reduce.turns = reduce.needed and util.ceil_div(own, sizes.warps) or sizes.columns // 8
+    reduce.bytes = reduce.needed and own * reduce.shares * reduce.matrices * FRAGMENT_BYTES or 0
+    return util.strict(reduce)
 end

@@ -2,7 +2,7 @@
 -- worth measuring. Its constants were fitted to an H100. They rank cuts well, but are not the hardware's rates.
 local util = require("core.util")
 
-local cuts = {}
+local cost_model = {}
 
 -- In bytes a nanosecond. Memory's is the target's.
 local WEIGHTS_INTO_SM, X_INTO_SM, OUT_OF_L2, BETWEEN_BLOCKS = 320, 150, 14000, 40
@@ -73,7 +73,7 @@ end
 ---@param job table
 ---@param multiple integer of a block's rows
 ---@return Cut[] cuts the most promising first
-function cuts.rank(job, multiple)
+function cost_model.rank(job, multiple)
     local list, stages = {}, util.ceil_div(job.k, job.format.codes and 256 or 128)
     for _, k_blocks in ipairs({ 1, 2, 3, 4, 5, 6, 8 }) do
         for _, row_blocks in ipairs({ 1, 2, 4 }) do
@@ -87,4 +87,4 @@ function cuts.rank(job, multiple)
     return sorted(list)
 end
 
-return cuts
+return cost_model

@@ -2,14 +2,14 @@
 local reader = require("pieces.linear.reader")
 local util = require("core.util")
 
-local rounded = {}
+local dequantise = {}
 
 ---Whether weights with a scale for each group can be made in this type.
 ---@param format table
 ---@param dtype string
 ---@return boolean? taken
 ---@return string? reason
-function rounded.takes(format, dtype)
+function dequantise.takes(format, dtype)
     if dtype == "f16" and format.scale_type ~= "f16" then
         return nil, ("the scales of %s may lie outside the range of f16"):format(format.name)
     elseif format.minimum and not format.middle then
@@ -22,14 +22,14 @@ end
 ---@param job table
 ---@return boolean? served
 ---@return string? reason
-function rounded.serve(job)
+function dequantise.serve(job)
     local exact = job.format.scale_type == "e8m0" and not job.format.minimum
-    if not rounded.describe(job).group then
+    if not dequantise.describe(job).group then
         return true
     elseif not exact and (job.problem.out == "f32" or job.gates) then
         return nil, "it rounds the weights to 16 bits, which f32 outputs would show and a gate would magnify"
     end
-    return rounded.takes(job.format, job.dtype)
+    return dequantise.takes(job.format, job.dtype)
 end
 
 -- The bf16 bits of 2^power.
@@ -37,23 +37,37 @@ local function power_of_two(power)
     return 127 + power << 7
 end
 
----@param job table
----@return {group: integer|false, tiny: string|false, halves: boolean, splits_bytes: boolean}
----  group: weights that share a scale, or `false` if a whole row does. Its scale then applies to the sums.
----  tiny: the pair that makes a group's factors, if codes may be read as subnormal numbers.
----  halves: the scales of a chunk's later half lie as those of its first do, in words of their own.
----  splits_bytes: both codes of a byte are read at once.
-function rounded.describe(job)
-    local format, tiny = job.format, false
-    local zero = format.codes == "signed" and 128 or format.zero
-    for power = 0, job.dtype == "bf16" and format.codes ~= "e2m1" and format.scale_type == "f16" and not format.minimum and 7 or -1 do
-        tiny = zero == 1 << power and ("0x%04x%04x"):format(0x8000 | power_of_two(power - 29), power_of_two(104)) or tiny
+-- Codes may be read as subnormal bf16 numbers if their zero is a power of two. The pair that then makes a group's factors is
+-- 2^104, and minus the zero times 2^-29.
+local function subnormal_factors(job)
+    local format = job.format
+    if job.dtype ~= "bf16" or format.codes == "e2m1" or format.scale_type ~= "f16" or format.minimum then
+        return false
     end
+    local zero = format.codes == "signed" and 128 or format.zero
+    for power = 0, 7 do
+        if zero == 1 << power then
+            return ("0x%04x%04x"):format(0x8000 | power_of_two(power - 29), power_of_two(104))
+        end
+    end
+    return false
+end
+
+---@class Dequantise
+---@field group integer|false weights that share a scale, or `false` if a whole row does, whose scale then applies to the sums
+---@field tiny string|false the pair that makes a group's factors, if codes are read as subnormal numbers
+---@field halves boolean the scales of a chunk's later half lie as those of its first do, in words of their own
+---@field splits_bytes boolean both codes of a byte are read at once
+
+---@param job table
+---@return Dequantise
+function dequantise.describe(job)
+    local format = job.format
     return util.strict({
-        group = format.group or job.problem.scales == "block" and 128, tiny = tiny,
+        group = format.group or job.problem.scales == "block" and 128, tiny = subnormal_factors(job),
         halves = reader.divides(job, 2),
         splits_bytes = format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0 and job.dtype == "bf16",
     })
 end
 
-return rounded
+return dequantise

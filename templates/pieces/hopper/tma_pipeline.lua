@@ -1,36 +1,36 @@
--- The shared memory of pieces/hopper/tma_pipeline.cu.in, and the maps by which the copy engine fills it.
+-- The shared memory of pieces/hopper/tma_pipeline.cu.in, and the maps by which TMA fills it.
 local util = require("core.util")
 
-local rings = {}
+local tma_pipeline = {}
 
 local MOST_STAGES = 24
-local RESERVED_BYTES = 1024 + 8 * (2 * MOST_STAGES + 1) -- by the driver, and for signals
+local RESERVED_BYTES = 1024 + 8 * (2 * MOST_STAGES + 1) -- by the driver, and for mbarriers
 
----The copy engine needs strides that are multiples of 16 bytes. So where rows have another length, a block takes every
+---TMA needs strides that are multiples of 16 bytes. So where rows have another length, a block takes every
 ---second, fourth or eighth, and its neighbours take those between.
 ---@param job table
 ---@return integer
-function rings.row_step(job)
+function tma_pipeline.row_step(job)
     return job.row_bytes and not job.repacked and 16 // util.gcd(16, job.row_bytes) or 1
 end
 
 -- Quantised rows in their native layout come in boxes that start on 16 bytes. An odd number of those keeps the rows of a
 -- tile in different banks.
-local function row_pitch(job, shape, read)
+local function row_pitch(job, config, read)
     if not read then
-        return 128 * shape.slices
+        return 128 * config.slices
     end
     return job.repacked and read.chunk_bytes or util.pad(read.chunk_bytes + 16 - util.gcd(16, read.chunk_bytes), 16, 32)
 end
 
 -- As many stages of weights as fit beside about two thirds as many of x. A warpgroup must meet each phase of the slots
 -- that it uses, so their number is a multiple of k_groups.
-local function count_stages(shape, room, weight_bytes, x_bytes, turns)
+local function count_stages(config, room, weight_bytes, x_bytes, turns)
     local stages, x_stages = 0, 0
-    for wanted = math.min(turns, math.max(2, shape.k_groups)), MOST_STAGES do
+    for wanted = math.min(turns, math.max(2, config.k_groups)), MOST_STAGES do
         local fitting = math.min(MOST_STAGES, turns, (room - wanted * x_bytes) // weight_bytes)
-        fitting = fitting < turns and fitting - fitting % shape.k_groups or fitting
-        if fitting < wanted or x_stages > shape.k_groups and 10 * x_stages >= 7 * stages and fitting < turns then
+        fitting = fitting < turns and fitting - fitting % config.k_groups or fitting
+        if fitting < wanted or x_stages > config.k_groups and 10 * x_stages >= 7 * stages and fitting < turns then
             break
         end
         stages, x_stages = fitting, wanted
@@ -39,30 +39,32 @@ local function count_stages(shape, room, weight_bytes, x_bytes, turns)
 end
 
 ---@param job table
----@param shape table rows, slices, k_groups, k_blocks, row_blocks and resident
+---@param config table rows, slices, k_groups, k_blocks, row_blocks and resident
 ---@param read Reader|false if the weights are quantised
----@param inbox table
----@return table rings with no stages if too few fit
-function rings.describe(job, shape, read, inbox)
-    local pitch, room = row_pitch(job, shape, read), job.target.shared_bytes_per_sm // shape.resident - RESERVED_BYTES
-    local weight_bytes, x_bytes = shape.rows * pitch, 128 * shape.slices * inbox.columns
-    local all = job.k and util.ceil_div(job.k, 64 * shape.slices)
-    local turns = all and util.ceil_div(all, shape.k_blocks) or math.maxinteger
-    -- Batches 24 and 32 get the same rings, and so on, as one's tuning serves the other.
-    local x_room = inbox.columns > 8 and 128 * shape.slices * util.pad(inbox.columns, 0, 16) or x_bytes
-    local stages, x_stages = count_stages(shape, room // 1024 * 1024, weight_bytes, x_room, turns)
+---@param reduce table from pieces/hopper/cluster_reduce.lua
+---@return table pipeline with no stages if too few fit
+function tma_pipeline.describe(job, config, read, reduce)
+    local pitch, room = row_pitch(job, config, read), job.target.shared_bytes_per_sm // config.resident - RESERVED_BYTES
+    local weight_bytes, x_bytes = config.rows * pitch, 128 * config.slices * reduce.columns
+    local all = job.k and util.ceil_div(job.k, 64 * config.slices)
+    local turns = all and util.ceil_div(all, config.k_blocks) or math.maxinteger
+    -- Batches 24 and 32 get the same pipeline, and so on, as one's tuning serves the other.
+    local x_room = reduce.columns > 8 and 128 * config.slices * util.pad(reduce.columns, 0, 16) or x_bytes
+    local stages, x_stages = count_stages(config, room // 1024 * 1024, weight_bytes, x_room, turns)
     local x_start = util.pad(stages * weight_bytes, 0, 1024)
     -- A warpgroup reads 64 rows of 16-bit weights, even where the block has fewer left.
-    local bytes = x_start + math.max(x_stages * x_bytes, read and 0 or -shape.rows % 64 * pitch)
-    local inbox_start = bytes + inbox.bytes <= room and bytes or 0
-    local signals_start, row_mask = math.max(bytes, inbox_start + inbox.bytes), 0
-    for i = 0, shape.row_blocks - 1 do
-        row_mask = row_mask | 1 << i * shape.k_blocks
+    local bytes = x_start + math.max(x_stages * x_bytes, read and 0 or -config.rows % 64 * pitch)
+    -- The slots of the cluster's reduction lie behind the stages if there is room, and otherwise take their place at the end.
+    local slots_start = bytes + reduce.bytes <= room and bytes or 0
+    local mbarriers_start, row_mask = math.max(bytes, slots_start + reduce.bytes), 0
+    for i = 0, config.row_blocks - 1 do
+        row_mask = row_mask | 1 << i * config.k_blocks
     end
     return util.strict({
-        stages = signals_start <= room and stages or 0, x_stages = x_stages, pitch = pitch, weight_bytes = weight_bytes,
-        x_start = x_start, inbox_start = inbox_start, signals_start = signals_start, bytes = signals_start + 8 * (2 * stages + 1),
-        all = all, even = all and all % shape.k_blocks == 0, covered = x_stages >= turns, row_mask = row_mask,
+        stages = mbarriers_start <= room and stages or 0, x_stages = x_stages, pitch = pitch, weight_bytes = weight_bytes,
+        x_start = x_start, slots_start = slots_start, mbarriers_start = mbarriers_start,
+        bytes = mbarriers_start + 8 * (2 * stages + 1),
+        all = all, even = all and all % config.k_blocks == 0, covered = x_stages >= turns, row_mask = row_mask,
         -- Boxes go through eight rows of all the slices before the next eight, which suits memory better.
         grouped = not job.n or job.problem.n % 8 == 0,
     })
@@ -70,39 +72,39 @@ end
 
 local UNUSED = { "one", times = 128, box = 1 }
 
-local function sliced_map(address, shape, rows, groups)
+local function sliced_map(address, config, rows, groups)
     return {
         address = address, element_bytes = 2, swizzle_bytes = 128,
-        dimensions = { { "k", most = 64, box = 64 }, rows, { "k", per = 64, times = 128, box = shape.slices }, groups or UNUSED },
+        dimensions = { { "k", most = 64, box = 64 }, rows, { "k", per = 64, times = 128, box = config.slices }, groups or UNUSED },
     }
 end
 
-local function weight_map(job, shape, address)
-    local rows = { "n", stride = "w_stride", box = shape.rows // shape.inbox.matrices }
+local function weight_map(job, config, address)
+    local rows = { "n", stride = "w_stride", box = config.rows // config.cluster_reduce.matrices }
     if job.format.codes then
         -- An extent is cut from a value of the call, and only an address is always as large as several rows.
-        local step = rings.row_step(job)
-        local bytes = { address, most = step * job.row_bytes // 2, box = shape.rings.pitch // 2 }
+        local step = tma_pipeline.row_step(job)
+        local bytes = { address, most = step * job.row_bytes // 2, box = config.tma_pipeline.pitch // 2 }
         return { address = address, element_bytes = 2, dimensions = { bytes, merge(rows, { per = step, times = step }), UNUSED, UNUSED } }
-    elseif shape.rings.grouped then
-        return sliced_map(address, shape, merge(rows, { most = 8, box = 8 }), merge(rows, { per = 8, times = 8, box = rows.box // 8 }))
+    elseif config.tma_pipeline.grouped then
+        return sliced_map(address, config, merge(rows, { most = 8, box = 8 }), merge(rows, { per = 8, times = 8, box = rows.box // 8 }))
     end
-    return sliced_map(address, shape, rows)
+    return sliced_map(address, config, rows)
 end
 
 ---@param job table
----@param shape table
+---@param config table
 ---@return table[] maps
 ---@return table[] guards that they need
-function rings.maps(job, shape)
-    local single, columns = job.problem.batch == 1, shape.inbox.columns
-    local maps = { sliced_map("x", shape, single and merge(UNUSED, { box = columns }) or { "batch", stride = "x_stride", box = columns }) }
+function tma_pipeline.maps(job, config)
+    local single, columns = job.problem.batch == 1, config.cluster_reduce.columns
+    local maps = { sliced_map("x", config, single and merge(UNUSED, { box = columns }) or { "batch", stride = "x_stride", box = columns }) }
     local guards = single and {} or { { "x_stride", least = 16, most = 1 << 39 } }
     for _, address in ipairs(job.repacked and {} or { "w", job.gates and "w_up" or nil }) do
-        table.insert(maps, weight_map(job, shape, address))
+        table.insert(maps, weight_map(job, config, address))
         guards[#guards + 1] = job.format.codes and { address, least = 4 * job.row_bytes } or nil
     end
     return maps, util.extend(guards, job.k and {} or { { "n", multiple = 8 }, { "w_stride", least = 16, most = 1 << 36 } })
 end
 
-return rings
+return tma_pipeline

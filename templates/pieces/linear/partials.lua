@@ -2,11 +2,11 @@
 local util = require("core.util")
 
 ---@class PartialSizes
----@field rows integer of a block
----@field columns integer of the product
+---@field rows integer a block's rows
+---@field columns integer the product's columns
 ---@field shares integer warps that split k
 ---@field threads integer
----@field blocks integer|false that cover the rows
+---@field blocks integer|false the blocks that cover the rows
 ---@field room integer? rows that may be written, if more than are stored
 ---@field cluster integer? blocks that split k further
 ---@field square_shares integer? parts of the norm's sum of squares, if not `shares`

@@ -1,21 +1,29 @@
 -- How a family of `linear` reads weights of any format, and the x that goes with them.
 --
--- A row is cut along k into chunks, and four lanes share a chunk, each with one part of it. A lane's weights come
--- in steps of four, and in runs that lie together in the row. A sum does not care about the order of k, so no lane
--- ever trades weights with another: x is read in whatever order suits the format.
+-- A row is cut along k into chunks, and four lanes share a chunk, each with one part of it. A lane's weights come in steps of
+-- four. A sum does not care about the order of k, so no lane ever trades weights with another: x is read in whatever order suits
+-- the format.
 local repack = require("pieces.quant.repack")
 local util = require("core.util")
 
 local reader = {}
 
 ---@class Reader
----@field chunk integer weights
----@field chunk_bytes integer of one row
----@field run integer
+---@field chunk integer weights in a chunk
+---@field chunk_bytes integer bytes in a chunk of one row
+---@field lane_width integer how many of a lane's weights lie side by side in the row
 ---@field strip_rows integer rows whose bytes are mingled: 16 if repacked, and otherwise 1
----@field registers integer that a lane's part of a loaded chunk takes
----@field bands integer equal runs of a chunk's groups. A lane reads the x of only one
----@field input_registers integer that a lane's x for a chunk takes
+---@field registers integer registers that a lane's part of a loaded chunk takes
+---@field column_sets integer parts of a chunk that get their own columns of the tile; see pieces/linear/group_columns.cu.in
+---@field input_registers integer registers that a lane's x for a chunk takes
+
+---@class ReaderOptions
+---@field shared boolean? the chunks lie in shared memory
+---@field unaligned boolean? nothing is known of addresses, strides or k
+---@field held boolean? load_inputs reads x at once, and not as it is used
+---@field exact boolean? L2 fetches no weights but those that a load asks for
+---@field paired boolean? of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, as wgmma wants
+---@field columns integer? columns of a tensor-core tile that x needs, if scale groups may have the others
 
 ---The bytes that each row of W starts on a multiple of, given that W itself starts on a multiple of 16.
 ---@param job table
@@ -38,11 +46,7 @@ function reader.divides(job, parts)
 end
 
 ---@param job table
----@param options {shared: boolean?, unaligned: boolean?, held: boolean?, paired: boolean?, exact: boolean?, columns: integer?}
----  shared: the chunks lie in shared memory. unaligned: nothing is known of addresses, strides or k.
----  held: load_inputs reads x at once, not as it is used. exact: L2 fetches no weights but those that a load asks for.
----  paired: of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, for a product that reads x by itself.
----  columns: that x needs of a tensor-core tile. Bands fill the others, as pieces/linear/group_columns.cu.in explains.
+---@param options ReaderOptions
 ---@return Reader
 function reader.describe(job, options)
     local format = job.format
@@ -52,20 +56,20 @@ function reader.describe(job, options)
     end
     local chunk, chunk_bytes = blocks * format.block_elements, blocks * format.block_bytes
     local layout = job.repacked and repack.layout(format)
-    local bands = format.blocked and options.columns and util.gcd(chunk // format.group, job.tile_batch) or 1
-    while bands > 1 and bands * options.columns > job.tile_batch do
-        bands = bands // 2
+    local sets = format.blocked and options.columns and util.gcd(chunk // format.group, job.tile_batch) or 1
+    while sets > 1 and sets * options.columns > job.tile_batch do
+        sets = sets // 2
     end
     return util.strict({
         shared = options.shared or false, unaligned = options.unaligned or false, held = options.held or false,
         paired = options.paired or false, exact = options.exact or false,
         chunk = chunk, chunk_bytes = chunk_bytes, layout = layout,
-        bands = bands, bands_divide = bands > 1 and reader.divides(job, math.min(4, bands)),
-        run = format.blocked and 4 or chunk // 4,
+        column_sets = sets, sets_divide = sets > 1 and reader.divides(job, math.min(4, sets)),
+        lane_width = format.blocked and 4 or chunk // 4,
         strip_rows = layout and repack.ROWS or 1,
         alignment = options.unaligned and 1 or util.gcd(reader.row_alignment(job), chunk_bytes),
         registers = layout and (layout.lane_bytes + layout.common_bytes + 3) // 4 or 4,
-        input_registers = chunk * job.element_bytes // 16 // bands,
+        input_registers = chunk * job.element_bytes // 16 // sets,
     })
 end
 
