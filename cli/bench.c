@@ -116,9 +116,9 @@ static shapecut_status read_pack(const char *path, sc_buffer *bytes) {
     return status == SHAPECUT_OK ? status : sc_fail_at(SHAPECUT_ERROR_INVALID, "%s", path);
 }
 
-static shapecut_status read_inputs(const bench_options *options, bench_run *run) {
-    if (options->pack && (options->general || options->tunings.path))
-        return sc_invalid("a pack has its kernels chosen already; leave out --general and --db");
+static shapecut_status read_inputs(const bench_options *options, const sc_command *command, bench_run *run) {
+    if (options->pack && (options->general || options->tunings.path || *command->left_out.names))
+        return sc_invalid("a pack has its kernels chosen already; leave out --general, --db and --without");
     if (options->peer_column && !options->peer)
         return sc_invalid("--peer-column needs --peer FILE");
     SC_TRY(sc_parse_seconds("--time-limit", options->time_limit, &run->seconds));
@@ -126,8 +126,7 @@ static shapecut_status read_inputs(const bench_options *options, bench_run *run)
         SC_TRY(sc_peer_read(options->peer, options->peer_column, &run->peer));
     if (options->pack)
         return read_pack(options->pack, &run->pack);
-    return sc_overlay_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped,
-                           &run->overlay);
+    return sc_command_overlay(command, options->tunings, SC_READ_DEFAULT, &run->overlay);
 }
 
 static shapecut_status check_outputs(const bench_options *options) {
@@ -177,7 +176,7 @@ static shapecut_status publish(const bench_options *options, const bench_run *ru
 static shapecut_status show_saved(const bench_options *options, const sc_command *command) {
     if (command->shapes.count || options->device || options->pack || options->csv || options->peer ||
         options->peer_column || options->time_limit || options->general || options->quick ||
-        options->tunings.path || options->tunings.no_shipped)
+        options->tunings.path || options->tunings.no_shipped || *command->left_out.names)
         return sc_invalid("--from measures nothing, so it goes only with --svg and --peer-name");
     sc_results results = {0};
     shapecut_status status = sc_results_read(options->from, &results);
@@ -197,7 +196,7 @@ static shapecut_status bench(const bench_options *options, sc_command *command, 
     if (!shapes->count)
         return sc_invalid(
             "bench needs a problem in quotes, --shapes FILE or --model MODEL; see 'shapecut bench --help'");
-    SC_TRY(read_inputs(options, run));
+    SC_TRY(read_inputs(options, command, run));
     SC_TRY(check_outputs(options));
     add_both_modes(&command->shapes);
     SC_TRY(sc_command_testbed(command, options->device, &run->testbed));

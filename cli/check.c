@@ -118,8 +118,7 @@ static shapecut_status check(const check_options *options, const sc_command *com
         return sc_invalid("give only one of --all or --family, --variant and --general");
     run->request = (sc_request){.verify = true, .outliers = true};
     SC_TRY(sc_parse_seconds("--time-limit", options->time_limit, &run->request.seconds));
-    SC_TRY(
-        sc_overlay_open(options->tunings.path, SC_READ_DEFAULT, !options->tunings.no_shipped, &run->overlay));
+    SC_TRY(sc_command_overlay(command, options->tunings, SC_READ_DEFAULT, &run->overlay));
     run->testbed.client.exact_buffers = options->exact;
     SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
     if (!options->time_limit && options->exact)

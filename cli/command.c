@@ -18,7 +18,7 @@ typedef SC_LIST(sc_option) option_list;
 /* The values of the options that sc_command_spec.wants asks for. */
 typedef struct {
     sc_strings shape_files, models, settings;
-    const char *batches, *ranks, *cache, *jobs;
+    const char *batches, *ranks, *cache, *jobs, *without;
     bool fuse;
 } shared_options;
 
@@ -82,6 +82,9 @@ static void list_options(const sc_command_spec *spec, sc_command *command, share
         *SC_PUSH(options) =
             (sc_option){"model", 0, "MODEL", "take them from a model; see 'shapecut shapes --help'",
                         .values = &shared->models};
+        *SC_PUSH(options) =
+            (sc_option){"without", 0, "LIST", "leave out these families or GPU features: wgmma,clusters",
+                        .value = &shared->without};
     }
     if (spec->wants & WITH_SHAPES) {
         *SC_PUSH(options) = (sc_option){"batch", 0, "LIST", "a model's batches, such as 1,8 (default: 1)",
@@ -287,6 +290,12 @@ static shapecut_status gather_problems(const sc_command_spec *spec, const shared
     return SHAPECUT_OK;
 }
 
+shapecut_status sc_command_overlay(const sc_command *command, sc_tuning_options options,
+                                   sc_overlay_access access, sc_overlay *overlay) {
+    sc_overlay_prefer(overlay, sc_tuning_context_make(command->left_out.names, ""));
+    return sc_overlay_open(options.path, access, !options.no_shipped, overlay);
+}
+
 static shapecut_status open_wanted(const sc_command_spec *spec, const shared_options *shared,
                                    const char *name, sc_command *command) {
     int64_t jobs = 0;
@@ -294,6 +303,9 @@ static shapecut_status open_wanted(const sc_command_spec *spec, const shared_opt
         SC_TRY(sc_parse_integer("--jobs", shared->jobs, 1, MOST_JOBS, &jobs));
     if (spec->wants & (SC_WITH_TEMPLATES | WITH_SHAPES))
         SC_TRY(sc_generator_open(&command->template_folders, &command->generator));
+    if (shared->without &&
+        sc_generator_leave_out(command->generator, shared->without, &command->left_out) != SHAPECUT_OK)
+        return sc_fail_at(SHAPECUT_ERROR_INVALID, "--without");
     if (spec->wants & SC_WITH_MODELS && !command->positional.count)
         return sc_invalid("%s needs a model; see 'shapecut %s --help'", name, name);
     if (spec->wants & WITH_SHAPES) {
@@ -304,8 +316,7 @@ static shapecut_status open_wanted(const sc_command_spec *spec, const shared_opt
                 name, name);
     }
     if (spec->wants & SC_WITH_TUNINGS) {
-        SC_TRY(sc_overlay_open(command->tuned.path, SC_NAMED_ONLY, !command->tuned.no_shipped,
-                               &command->overlay));
+        SC_TRY(sc_command_overlay(command, command->tuned, SC_NAMED_ONLY, &command->overlay));
         command->tunings = sc_overlay_source(&command->overlay);
     }
     if (spec->wants & SC_WITH_COMPILER)

@@ -29,7 +29,7 @@ typedef struct {
 /* Which of the shared options and objects a subcommand wants. */
 enum {
     SC_WITH_TEMPLATES = 1, /* --templates; opens the generator */
-    SC_WITH_PROBLEMS = 2,  /* --shapes, --model, --set and the arguments, all checked; implies templates */
+    SC_WITH_PROBLEMS = 2,  /* --shapes, --model, --set, --without and the arguments; implies templates */
     SC_WITH_COMPILER = 4,  /* --cache and --jobs; opens the compiler */
     SC_PROBLEMS_OPTIONAL = 8,
     SC_WITH_MODELS = 16, /* as SC_WITH_PROBLEMS, but the arguments are models, and there is no other source */
@@ -51,6 +51,7 @@ typedef struct {
     sc_strings template_folders;
     sc_shapes shapes;
     sc_generator *generator;
+    sc_left_out left_out;
     sc_compiler *compiler;
     sc_tuning_options tuned;
     sc_overlay overlay;
@@ -60,6 +61,10 @@ typedef struct {
 /* `argv[0]` is the subcommand's name. Call sc_command_end whatever this returns. */
 shapecut_status sc_command_begin(const sc_command_spec *spec, int argc, char **argv, sc_command *command);
 void sc_command_end(sc_command *command);
+
+/* Opens the tunings, and has them prefer the winners that were measured in the command's context. */
+shapecut_status sc_command_overlay(const sc_command *command, sc_tuning_options options,
+                                   sc_overlay_access access, sc_overlay *overlay);
 
 /* Appends the parts of a list such as "sm_80,sm_90". */
 void sc_split_commas(const char *list, sc_strings *parts);

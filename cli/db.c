@@ -46,8 +46,10 @@ static shapecut_status judge_source(sc_generator *generator, const sc_row *row, 
     sc_problem problem;
     sc_target target;
     sc_facts facts;
+    sc_left_out left_out = sc_tuning_context_left_out(&row->context);
     *state = GONE;
-    if (sc_problem_parse(row->problem, &problem) != SHAPECUT_OK ||
+    if (sc_generator_leave_out(generator, left_out.names, &left_out) != SHAPECUT_OK ||
+        sc_problem_parse(row->problem, &problem) != SHAPECUT_OK ||
         sc_generator_target(generator, row->arch, &target) != SHAPECUT_OK ||
         sc_generator_facts(generator, &problem, &facts) != SHAPECUT_OK)
         return SHAPECUT_OK;
@@ -68,7 +70,7 @@ static void add_row(const db_run *run, const sc_row *row, sc_table_printer *prin
     source_state source = GONE;
     const bool judged = judge_source(run->command.generator, row, &source) == SHAPECUT_OK;
     sc_table_printer_cell(printer, "%s", row->device);
-    sc_table_printer_cell(printer, "%s", row->problem);
+    sc_table_printer_cell(printer, *row->context.text ? "%s (%s)" : "%s%s", row->problem, row->context.text);
     sc_table_printer_number(printer, result->microseconds);
     sc_table_printer_cell(printer, "%.1f%%", 100 * result->spread);
     sc_table_printer_cell(printer, "%.1e", result->error);
@@ -178,8 +180,8 @@ static shapecut_status prune_table(const db_run *run, sc_table table, size_t *co
 
 static shapecut_status prune(db_run *run) {
     SC_TRY(open_to_read(run));
-    sc_database_close(run->database); /* it may be a copy, in memory, of text */
-    SC_TRY(sc_database_open(run->path, false, &run->database));
+    sc_database_close(run->database); /* it may be a copy in memory */
+    SC_TRY(sc_database_open(run->path, true, &run->database));
     size_t counts[SC_TABLE_COUNT] = {0};
     SC_TRY(sc_database_begin(run->database));
     shapecut_status status = SHAPECUT_OK;

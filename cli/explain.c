@@ -83,8 +83,10 @@ static shapecut_status explain_all(const explain_options *options, const sc_comm
     shapecut_selection selection;
     sc_target target;
     SC_TRY(read_selection(options, &selection));
-    if (options->packs.count && (command->tuned.path || command->tuned.no_shipped))
-        return sc_invalid("a pack has its tunings in it: give --pack without --db and --no-shipped");
+    if (options->packs.count &&
+        (command->tuned.path || command->tuned.no_shipped || *command->left_out.names))
+        return sc_invalid(
+            "a pack has its tunings in it: give --pack without --db, --no-shipped and --without");
     SC_TRY(open_context(options, command->generator, &target, context));
     if (options->overrides && shapecut_load_overrides(*context, options->overrides) != SHAPECUT_OK)
         return SHAPECUT_ERROR_INVALID; /* a file that is missing or damaged is bad input too */

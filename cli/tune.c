@@ -228,8 +228,8 @@ static shapecut_status write_pack(const char *path, const sc_shapes *shapes, tun
 static shapecut_status tune(const tune_options *options, sc_command *command, tune_run *run) {
     SC_TRY(read_options(options, &command->shapes, &run->tuner));
     SC_TRY(open_devices(options, command, run));
-    SC_TRY(sc_overlay_open(options->tunings.path, SC_WRITE_OR_DEFAULT, !options->tunings.no_shipped,
-                           &run->overlay));
+    SC_TRY(sc_command_overlay(command, options->tunings, SC_WRITE_OR_DEFAULT, &run->overlay));
+    run->tuner.options.context = sc_tuning_context_make(command->left_out.names, "");
     SC_TRY(sc_refuse_overwrite(options->output));
     SC_TRY(run_searches(&command->shapes, run));
     print_table(run);

@@ -12,7 +12,7 @@
 
 enum {
     APPLICATION_ID = 0x73637574, /* "scut" */
-    SCHEMA_VERSION = 1,
+    SCHEMA_VERSION = 2,
     PATIENCE_MS = 120000,    /* for another process's transaction */
     OLDEST_SQLITE = 3031000, /* the first with all the settings of `connect_to` */
     LONGEST_ROW = 1 << 20,
@@ -29,8 +29,9 @@ struct sc_database {
 static const struct {
     const char *name, *key, *key_parameters;
 } tables[SC_TABLE_COUNT] = {
-    [SC_TRIALS] = {"trials", "problem, arch, device, variant", ":problem, :arch, :device, :variant"},
-    [SC_WINNERS] = {"winners", "problem, arch, device", ":problem, :arch, :device"},
+    [SC_TRIALS] = {"trials", "problem, arch, device, context, variant",
+                   ":problem, :arch, :device, :context, :variant"},
+    [SC_WINNERS] = {"winners", "problem, arch, device, context", ":problem, :arch, :device, :context"},
 };
 
 static shapecut_status check(const sc_database *database, int code) {
@@ -85,6 +86,13 @@ shapecut_status sc_database_verify(sc_database *database) {
     return status;
 }
 
+static char *list_columns(const char *prefix, int count) {
+    sc_buffer list = {0};
+    for (int i = 0; i < count; i++)
+        sc_buffer_printf(&list, "%s%s%s", i ? ", " : "", prefix, sc_columns[i].name);
+    return list.data;
+}
+
 static shapecut_status create_tables(const sc_database *database) {
     static const char *const types[] = {[SC_TEXT] = "TEXT",
                                         [SC_INTEGER] = "INTEGER",
@@ -105,6 +113,25 @@ static shapecut_status create_tables(const sc_database *database) {
     return status;
 }
 
+/* A table's key cannot be altered, so the rows move to new tables, where they have the empty context. */
+static shapecut_status upgrade_version_1(sc_database *database) {
+    SC_TRY(sc_database_verify(database));
+    SC_TRY(execute(database,
+                   "ALTER TABLE trials RENAME TO old_trials; ALTER TABLE winners RENAME TO old_winners"));
+    SC_TRY(create_tables(database));
+    char *columns = list_columns("", SC_VERSION_1_COLUMN_COUNT);
+    sc_buffer text = {0};
+    for (sc_table table = 0; table < SC_TABLE_COUNT; table++) {
+        const char *name = tables[table].name;
+        sc_buffer_printf(&text, "INSERT INTO %s SELECT %s, '' FROM old_%s; DROP TABLE old_%s;", name, columns,
+                         name, name);
+    }
+    const shapecut_status status = execute(database, text.data);
+    sc_buffer_free(&text);
+    free(columns);
+    return status;
+}
+
 /* SQLite notices missing pages, but reads the missing end of the last page as zeros. */
 static bool ends_within_a_page(const sc_database *database, int64_t pages, int64_t page_bytes) {
     struct stat about;
@@ -113,8 +140,9 @@ static bool ends_within_a_page(const sc_database *database, int64_t pages, int64
            (!pages || about.st_size < pages * page_bytes);
 }
 
-/* A file is blank when it is new, or when the process that made it died before the first commit. */
-static shapecut_status identify(const sc_database *database, bool *blank) {
+/* The version is 0 for a blank file. A file is blank when it is new, or when the process that made it died
+ * before the first commit. */
+static shapecut_status identify(const sc_database *database, int *version) {
     static const char query[] =
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_count, page_size "
         "FROM pragma_application_id, pragma_user_version, pragma_page_count, pragma_page_size";
@@ -126,27 +154,27 @@ static shapecut_status identify(const sc_database *database, bool *blank) {
         code = SQLITE_CORRUPT;
     const shapecut_status status = check(database, code);
     const int application = code == SQLITE_ROW ? sqlite3_column_int(statement, 0) : 0;
-    const int version = code == SQLITE_ROW ? sqlite3_column_int(statement, 1) : 0;
-    *blank = code == SQLITE_ROW && !application && !version && !sqlite3_column_int(statement, 2);
+    *version = code == SQLITE_ROW ? sqlite3_column_int(statement, 1) : 0;
+    const bool blank = code == SQLITE_ROW && !application && !*version && !sqlite3_column_int(statement, 2);
     sqlite3_finalize(statement);
-    if (status != SHAPECUT_OK || *blank)
+    if (status != SHAPECUT_OK || blank)
         return status;
     if (application != APPLICATION_ID)
         return sc_invalid("%s: this SQLite database belongs to another program", database->path);
-    if (version != SCHEMA_VERSION)
+    if (*version < 1 || *version > SCHEMA_VERSION)
         return sc_invalid(
-            "%s: the database has version %d, but this shapecut reads version %d; use a later one",
-            database->path, version, SCHEMA_VERSION);
+            "%s: the database has version %d, but this shapecut reads up to version %d; use a later one",
+            database->path, *version, SCHEMA_VERSION);
     return SHAPECUT_OK;
 }
 
-/* Another process may have got there first, so the question is asked again under the lock. */
-static shapecut_status initialise(sc_database *database) {
+/* Another process may have got there first, so the version is read again under the lock. */
+static shapecut_status bring_up_to_date(sc_database *database) {
     SC_TRY(sc_database_begin(database));
-    bool blank = false;
-    shapecut_status status = identify(database, &blank);
-    if (status == SHAPECUT_OK && blank)
-        status = create_tables(database);
+    int version = 0;
+    shapecut_status status = identify(database, &version);
+    if (status == SHAPECUT_OK && version < SCHEMA_VERSION)
+        status = version ? upgrade_version_1(database) : create_tables(database);
     return sc_database_end(database, status);
 }
 
@@ -172,22 +200,34 @@ static shapecut_status connect_to(sc_database *database, const char *path, bool 
     return check(database, sqlite3_busy_timeout(database->sql, PATIENCE_MS));
 }
 
+/* Replaces the connection to a file with one to a copy of it in memory. */
+static shapecut_status copy_to_memory(sc_database *database) {
+    sqlite3 *file = database->sql;
+    database->sql = NULL;
+    shapecut_status status = connect_to(database, NULL, true);
+    if (status == SHAPECUT_OK) {
+        sqlite3_backup *copy = sqlite3_backup_init(database->sql, "main", file, "main");
+        const int code = copy ? sqlite3_backup_step(copy, -1) : sqlite3_errcode(database->sql);
+        sqlite3_backup_finish(copy);
+        status = check(database, code);
+    }
+    sqlite3_close(file);
+    return status;
+}
+
 /* Even a reader asks for write access, which it needs to roll back what a killed writer left. Without the
  * right to write, SQLite opens the file for reading and says nothing. */
 static shapecut_status attach(sc_database *database, const char *path, bool create) {
     SC_TRY(connect_to(database, path, create));
     if (create && sqlite3_db_readonly(database->sql, "main") == 1)
         return sc_invalid("%s: the database cannot be written", database->path);
-    bool blank = false;
-    SC_TRY(identify(database, &blank));
-    if (!blank)
+    int version = 0;
+    SC_TRY(identify(database, &version));
+    if (version == SCHEMA_VERSION)
         return SHAPECUT_OK;
-    if (path && !create) {
-        SC_TRY(check(database, sqlite3_close(database->sql)));
-        database->sql = NULL;
-        SC_TRY(connect_to(database, NULL, true));
-    }
-    return initialise(database);
+    if (path && !create)
+        SC_TRY(copy_to_memory(database));
+    return bring_up_to_date(database);
 }
 
 shapecut_status sc_database_open(const char *path, bool create, sc_database **database) {
@@ -225,16 +265,9 @@ shapecut_status sc_database_default_path(char **path) {
     return SHAPECUT_OK;
 }
 
-static char *list_columns(const char *prefix) {
-    sc_buffer list = {0};
-    for (int i = 0; i < SC_COLUMN_COUNT; i++)
-        sc_buffer_printf(&list, "%s%s%s", i ? ", " : "", prefix, sc_columns[i].name);
-    return list.data;
-}
-
 static char *spell_statement(sc_table table, statement_kind kind) {
     const char *name = tables[table].name, *key = tables[table].key;
-    char *columns = list_columns(""), *values = list_columns(":");
+    char *columns = list_columns("", SC_COLUMN_COUNT), *values = list_columns(":", SC_COLUMN_COUNT);
     sc_buffer text = {0};
     if (kind == PUT || kind == MERGE)
         sc_buffer_printf(&text, "INSERT INTO %s (%s) VALUES (%s) ON CONFLICT (%s) DO UPDATE SET (%s) = (%s)",
@@ -249,7 +282,7 @@ static char *spell_statement(sc_table table, statement_kind kind) {
         sc_buffer_printf(
             &text,
             "SELECT %s FROM %s WHERE %s (?2 IS NULL OR arch = ?2) AND (?3 IS NULL OR device = ?3) "
-            "ORDER BY %s",
+            "AND (?4 IS NULL OR context = ?4) ORDER BY %s",
             columns, name, kind == SELECT_PROBLEM ? "problem = ?1 AND" : "", key);
     free(columns);
     free(values);
@@ -349,7 +382,7 @@ shapecut_status sc_database_visit(sc_database *database, sc_table table, sc_filt
                                   void *state) {
     sqlite3_stmt *statement = NULL;
     SC_TRY(prepare(database, table, filter.problem ? SELECT_PROBLEM : SELECT_ALL, &statement));
-    const char *const wanted[] = {filter.problem, filter.arch, filter.device};
+    const char *const wanted[] = {filter.problem, filter.arch, filter.device, filter.context};
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 0; status == SHAPECUT_OK && i < SC_COUNT(wanted); i++)
         status = check(database, sqlite3_bind_text(statement, (int)i + 1, wanted[i], -1, SQLITE_STATIC));

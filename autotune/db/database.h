@@ -6,10 +6,12 @@
 
 typedef struct sc_database sc_database;
 
-/* A winner is keyed by problem, architecture and device; a trial by its variant too. */
+/* A winner is keyed by problem, architecture, device and context; a trial by its variant too. */
 typedef enum { SC_TRIALS, SC_WINNERS, SC_TABLE_COUNT } sc_table;
 
-/* A NULL path gives an empty database in memory. Without `create` the file must exist. */
+/* A NULL path gives an empty database in memory. With `create` the file is opened for writing: it is made if
+ * need be, and one of an earlier version is upgraded. Without it, the file must exist, and is left as it is.
+ */
 shapecut_status sc_database_open(const char *path, bool create, sc_database **database);
 void sc_database_close(sc_database *database); /* NULL is allowed */
 
@@ -36,7 +38,7 @@ shapecut_status sc_database_verify(sc_database *database);
 
 /* NULL matches anything. */
 typedef struct {
-    const char *problem, *arch, *device;
+    const char *problem, *arch, *device, *context;
 } sc_filter;
 
 typedef shapecut_status (*sc_visitor)(void *state, const sc_row *row);

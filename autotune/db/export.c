@@ -13,28 +13,40 @@
 
 #define BANNER "# shapecut tunings, version "
 
-enum { TEXT_VERSION = 1, MOST_BYTES = 128 << 20, MOST_ROWS = 250000 };
+enum { TEXT_VERSION = 2, MOST_BYTES = 128 << 20, MOST_ROWS = 250000 };
 
 /* An export holds only winners, and only failures have a reason. */
 static bool is_exported(const sc_column *column) {
     return column->offset != offsetof(sc_row, result.reason);
 }
 
-static shapecut_status export_row(void *text, const sc_row *row) {
-    for (int i = 0; i < SC_COLUMN_COUNT; i++)
-        if (is_exported(&sc_columns[i])) {
+/* With no row, the header. */
+static void add_line(const sc_row *row, int columns, sc_buffer *text) {
+    for (int i = 0; i < columns; i++) {
+        if (!is_exported(&sc_columns[i]))
+            continue;
+        if (row)
             sc_row_print(row, &sc_columns[i], text);
-            sc_buffer_append(text, i + 1 < SC_COLUMN_COUNT ? "\t" : "\n", 1);
-        }
-    return SHAPECUT_OK;
+        else
+            sc_buffer_printf(text, "%s", sc_columns[i].name);
+        sc_buffer_append(text, i + 1 < columns ? "\t" : "\n", 1);
+    }
 }
 
+/* Version 1 is written unless a row has a context, so that earlier releases can read the file. */
 shapecut_status sc_export(sc_database *database, sc_filter filter, sc_buffer *text) {
-    sc_buffer_printf(text, BANNER "%d\n", TEXT_VERSION);
-    for (int i = 0; i < SC_COLUMN_COUNT; i++)
-        if (is_exported(&sc_columns[i]))
-            sc_buffer_printf(text, "%s%c", sc_columns[i].name, i + 1 < SC_COLUMN_COUNT ? '\t' : '\n');
-    return sc_database_visit(database, SC_WINNERS, filter, export_row, text);
+    sc_rows rows = {0};
+    const shapecut_status status = sc_database_read(database, SC_WINNERS, filter, &rows);
+    bool has_contexts = false;
+    for (size_t i = 0; i < rows.count; i++)
+        has_contexts = has_contexts || *rows.items[i].context.text;
+    const int columns = has_contexts ? SC_COLUMN_COUNT : SC_VERSION_1_COLUMN_COUNT;
+    sc_buffer_printf(text, BANNER "%d\n", has_contexts ? TEXT_VERSION : 1);
+    add_line(NULL, columns, text);
+    for (size_t i = 0; i < rows.count; i++)
+        add_line(&rows.items[i], columns, text);
+    free(rows.items);
+    return status;
 }
 
 static shapecut_status scan_cell(const sc_table_reader *table, const sc_column *column, sc_row *row) {
@@ -57,6 +69,7 @@ static shapecut_status import_row(void *database, const sc_table_reader *table) 
             SC_TRY(scan_cell(table, &sc_columns[i], &row));
     lower(row.variant);
     lower(row.arch);
+    lower(row.context.text);
     sc_problem problem;
     SC_TRY(sc_problem_parse(row.problem, &problem));
     SC_SET_TEXT(row.problem, sc_problem_spell(&problem).text);
@@ -74,10 +87,11 @@ static shapecut_status import_row(void *database, const sc_table_reader *table) 
 static shapecut_status check_versions(const char *path, const char *text) {
     for (const char *at = text; at && (at = strstr(at, BANNER)); at++) {
         const char *version = at + strlen(BANNER);
-        if (strtol(version, NULL, 10) != TEXT_VERSION)
-            return sc_invalid("%s:%zu: the tunings have version %.*s, but this shapecut reads version %d",
-                              path, sc_text_line(text, at), (int)strspn(version, "0123456789"), version,
-                              TEXT_VERSION);
+        const long number = strtol(version, NULL, 10);
+        if (number < 1 || number > TEXT_VERSION)
+            return sc_invalid(
+                "%s:%zu: the tunings have version %.*s, but this shapecut reads up to version %d", path,
+                sc_text_line(text, at), (int)strspn(version, "0123456789"), version, TEXT_VERSION);
     }
     return SHAPECUT_OK;
 }
@@ -93,7 +107,7 @@ static shapecut_status import_table(sc_database *database, sc_table_reader *tabl
 
 shapecut_status sc_import(sc_database *database, const char *path) {
     const char *titles[SC_COLUMN_COUNT + 1] = {0};
-    for (int i = 0, count = 0; i < SC_COLUMN_COUNT; i++)
+    for (int i = 0, count = 0; i < SC_VERSION_1_COLUMN_COUNT; i++)
         if (is_exported(&sc_columns[i]))
             titles[count++] = sc_columns[i].name;
     const sc_table_kind kind = {"an export of tunings", "the columns problem and variant", MOST_BYTES,

@@ -60,6 +60,7 @@ shapecut_status sc_overlay_open(const char *path, sc_overlay_access access, bool
 void sc_overlay_close(sc_overlay *overlay) {
     sc_database_close(overlay->own);
     sc_database_close(overlay->shipped);
+    free(overlay->preferred.items);
     free(overlay->winners.items);
     *overlay = (sc_overlay){0};
 }
@@ -69,7 +70,9 @@ static int by_key(const void *first, const void *second) {
     int order = strcmp(a->problem, b->problem);
     if (!order)
         order = strcmp(a->arch, b->arch);
-    return order ? order : strcmp(a->device, b->device);
+    if (!order)
+        order = strcmp(a->device, b->device);
+    return order ? order : strcmp(a->context.text, b->context.text);
 }
 
 shapecut_status sc_overlay_winners(const sc_overlay *overlay, sc_filter filter, sc_rows *winners) {
@@ -106,11 +109,24 @@ static sc_tuning tuning_of(const sc_row *winner) {
         .sm_count = (uint32_t)winner->sm_count,
         .bandwidth_gbs = (uint32_t)winner->bandwidth_gbs,
         .hash = winner->source,
-        .microseconds = winner->result.microseconds,
+        /* A sequence's winners hold the time of the whole cycle. */
+        .microseconds = sc_tuning_context_has_sequence(&winner->context) ? 0 : winner->result.microseconds,
     };
     SC_SET_TEXT(tuning.device, winner->device);
     SC_SET_TEXT(tuning.variant, winner->variant);
     return tuning;
+}
+
+static void add_winners(const sc_rows *winners, sc_filter wanted, sc_tunings *tunings) {
+    for (const sc_row *winner = first_from(winners, wanted.problem);
+         winner < winners->items + winners->count && strcmp(winner->problem, wanted.problem) == 0; winner++)
+        if (strcmp(winner->arch, wanted.arch) == 0 && strcmp(winner->context.text, wanted.context) == 0)
+            *SC_PUSH(tunings) = tuning_of(winner);
+}
+
+void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context) {
+    if (*context.text)
+        *SC_PUSH(&overlay->preferred) = context;
 }
 
 static shapecut_status find(void *state, const sc_problem *problem, const char *arch, sc_tunings *tunings) {
@@ -124,10 +140,10 @@ static shapecut_status find(void *state, const sc_problem *problem, const char *
     if (!winners->count)
         return SHAPECUT_OK;
     const sc_spelling spelling = sc_problem_spell(problem);
-    for (const sc_row *winner = first_from(winners, spelling.text);
-         winner < winners->items + winners->count && strcmp(winner->problem, spelling.text) == 0; winner++)
-        if (strcmp(winner->arch, arch) == 0)
-            *SC_PUSH(tunings) = tuning_of(winner);
+    for (size_t i = 0; i < overlay->preferred.count; i++)
+        add_winners(winners, (sc_filter){spelling.text, arch, .context = overlay->preferred.items[i].text},
+                    tunings);
+    add_winners(winners, (sc_filter){spelling.text, arch, .context = ""}, tunings);
     return SHAPECUT_OK;
 }
 

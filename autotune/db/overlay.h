@@ -8,6 +8,7 @@
 /* Starts as {0}. Either database may be NULL. */
 typedef struct {
     sc_database *own, *shipped;
+    SC_LIST(sc_tuning_context) preferred; /* whose winners the source gives first, in this order */
     sc_rows winners; /* of both databases; read when sc_overlay_source gets its first question */
     bool loaded;
 } sc_overlay;
@@ -25,6 +26,10 @@ void sc_overlay_close(sc_overlay *overlay);
 
 /* Fills an empty list with the winners, in the order of their keys. The user's hide the shipped ones. */
 shapecut_status sc_overlay_winners(const sc_overlay *overlay, sc_filter filter, sc_rows *winners);
+
+/* Has the source offer the winners of this context before those of the problems alone, but after those of the
+ * contexts that were preferred earlier. */
+void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context);
 
 /* Valid for as long as `overlay` is open. It reads all the winners at the first question, so that a build
  * sees one state of the database and locks it once. */

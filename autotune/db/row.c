@@ -29,6 +29,7 @@ const sc_column sc_columns[SC_COLUMN_COUNT] = {
     {"source", SC_TEXT, FIELD(source.hex)},
     {"search", SC_TEXT, FIELD(search.hex)},
     {"measured", SC_MOMENT, FIELD(measured)},
+    {"context", SC_TEXT, FIELD(context.text)},
 };
 
 static const char *const verdict_names[SC_VERDICT_COUNT] = {

@@ -2,6 +2,7 @@
 #ifndef SC_ROW_H
 #define SC_ROW_H
 
+#include "autotune/db/tuning_context.h"
 #include "gen/compile/compile.h"
 
 typedef enum {
@@ -43,6 +44,7 @@ typedef struct {
     sc_hash search; /* of a winner: the variants that it was chosen from, and how */
     sc_result result;
     int64_t measured; /* milliseconds since 1970 */
+    sc_tuning_context context;
 } sc_row;
 
 #define SC_LAST_MOMENT 2.5e14 /* in milliseconds; later years have five digits */
@@ -59,7 +61,8 @@ typedef struct {
     const char *format; /* of a decimal: the digits that are kept */
 } sc_column;
 
-enum { SC_COLUMN_COUNT = 16 };
+/* Version 1 of the database and of the export lacks the last column, the context. */
+enum { SC_COLUMN_COUNT = 17, SC_VERSION_1_COLUMN_COUNT = 16 };
 
 extern const sc_column sc_columns[SC_COLUMN_COUNT];
 

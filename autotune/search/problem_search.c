@@ -81,7 +81,7 @@ static void keep_if_settled(sc_problem_search *search, const sc_search_options *
 static shapecut_status recall(sc_problem_search *search, const sc_search_options *options) {
     const sc_spelling spelling = sc_problem_spell(&search->shape->problem);
     const sc_filter filter = {spelling.text, options->testbed->target.arch,
-                              options->testbed->client.device.name};
+                              options->testbed->client.device.name, options->context.text};
     sc_rows winners = {0}, trials = {0};
     shapecut_status status = sc_database_read(options->overlay->own, SC_WINNERS, filter, &winners);
     const bool own = winners.count;
@@ -199,22 +199,30 @@ static void choose_winner(sc_problem_search *search, const sc_trial_batch *batch
         search->standing = SC_CUT_SHORT;
 }
 
-static sc_row make_row(const sc_problem_search *search, const sc_testbed *testbed, size_t point) {
+sc_row sc_search_row(const sc_search_options *options, const sc_problem *problem, const char *variant,
+                     sc_hash source, const sc_result *result) {
+    const sc_testbed *testbed = options->testbed;
     const sc_device *device = &testbed->client.device;
     sc_row row = {
         .sm_count = device->sm_count,
         .bandwidth_gbs = device->bandwidth_gbs,
-        .source = search->hashes[point],
-        .result = search->results[point],
+        .source = source,
+        .result = *result,
+        .context = options->context,
     };
-    SC_SET_TEXT(row.problem, sc_problem_spell(&search->shape->problem).text);
+    SC_SET_TEXT(row.problem, sc_problem_spell(problem).text);
     SC_SET_TEXT(row.arch, testbed->target.arch);
     SC_SET_TEXT(row.device, device->name);
-    SC_SET_TEXT(row.variant, search->variants.all.items[point]);
+    SC_SET_TEXT(row.variant, variant);
     SC_SET_TEXT(row.driver, device->driver_version);
     SC_SET_TEXT(row.compiler, testbed->compiler_identity);
     sc_row_stamp(&row);
     return row;
+}
+
+static sc_row make_row(const sc_problem_search *search, const sc_search_options *options, size_t point) {
+    return sc_search_row(options, &search->shape->problem, search->variants.all.items[point],
+                         search->hashes[point], &search->results[point]);
 }
 
 /* An incumbent that has not been measured yet keeps its row. A winner that has since failed loses it. */
@@ -226,7 +234,7 @@ static shapecut_status write_winner(const sc_problem_search *search, const sc_se
     const size_t former = previous != SC_NOWHERE ? previous : strategy->incumbent;
     if (search->winner == SC_NOWHERE && former == SC_NOWHERE)
         return SHAPECUT_OK;
-    sc_row row = make_row(search, options->testbed, search->winner != SC_NOWHERE ? search->winner : former);
+    sc_row row = make_row(search, options, search->winner != SC_NOWHERE ? search->winner : former);
     if (search->winner == SC_NOWHERE)
         return sc_database_remove(options->overlay->own, SC_WINNERS, &row);
     row.search = search->scope;
@@ -244,7 +252,7 @@ static shapecut_status write_batch(sc_problem_search *search, const sc_search_op
     }
     for (size_t i = 0; i < batch->trials.count; i++)
         if (batch->trials.items[i].judged) {
-            const sc_row row = make_row(search, options->testbed, batch->trials.items[i].point);
+            const sc_row row = make_row(search, options, batch->trials.items[i].point);
             SC_TRY(sc_database_put(database, SC_TRIALS, &row));
         }
     return write_winner(search, options, previous);

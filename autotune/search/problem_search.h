@@ -12,6 +12,7 @@
 typedef struct {
     sc_testbed *testbed;
     const sc_overlay *overlay;
+    sc_tuning_context context; /* of the rows that are read and written */
     sc_seeds seeds;
     const char *family; /* only its variants are tried; NULL for all */
     size_t most_trials; /* of a problem; 0 for no limit */
@@ -60,6 +61,10 @@ void sc_problem_search_plan(sc_problem_search *search, const sc_search_options *
 /* Takes in a batch's results, and writes them and the winner so far in one transaction. */
 shapecut_status sc_problem_search_enter(sc_problem_search *search, sc_search_options *options,
                                         const sc_trial_batch *batch);
+
+/* A row for a result that has just been measured. */
+sc_row sc_search_row(const sc_search_options *options, const sc_problem *problem, const char *variant,
+                     sc_hash source, const sc_result *result);
 
 /* Whether the challenger is faster by more than the noise in their times. */
 bool sc_unseats(const sc_result *challenger, const sc_result *incumbent);

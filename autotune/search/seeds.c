@@ -6,12 +6,14 @@
 
 enum { NEIGHBOURS = 5 };
 
-shapecut_status sc_seeds_load(const sc_overlay *overlay, const char *arch, const char *device,
-                              sc_seeds *seeds) {
+shapecut_status sc_seeds_load(const sc_overlay *overlay, sc_filter own, sc_seeds *seeds) {
     sc_rows winners = {0};
-    const shapecut_status status = sc_overlay_winners(overlay, (sc_filter){.arch = arch}, &winners);
+    const shapecut_status status = sc_overlay_winners(overlay, (sc_filter){.arch = own.arch}, &winners);
     for (size_t i = 0; i < winners.count; i++) {
-        sc_seed seed = {.foreign = strcmp(winners.items[i].device, device) != 0};
+        if (sc_tuning_context_has_sequence(&winners.items[i].context))
+            continue;
+        sc_seed seed = {.foreign = strcmp(winners.items[i].device, own.device) != 0 ||
+                                   strcmp(winners.items[i].context.text, own.context) != 0};
         SC_SET_TEXT(seed.variant, winners.items[i].variant);
         if (sc_problem_parse(winners.items[i].problem, &seed.problem) == SHAPECUT_OK)
             *SC_PUSH(seeds) = seed;

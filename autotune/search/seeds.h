@@ -8,14 +8,14 @@
 typedef struct {
     sc_problem problem;
     char variant[256];
-    bool foreign; /* from another device of the architecture */
+    bool foreign; /* from another device of the architecture, or another context */
 } sc_seed;
 
 /* Starts as {0}; the caller frees `items`. */
 typedef SC_LIST(sc_seed) sc_seeds;
 
-shapecut_status sc_seeds_load(const sc_overlay *overlay, const char *arch, const char *device,
-                              sc_seeds *seeds);
+/* `own` names the architecture, the device and the context of this run. */
+shapecut_status sc_seeds_load(const sc_overlay *overlay, sc_filter own, sc_seeds *seeds);
 
 /* Notes the present winner of a problem on this device. */
 void sc_seeds_set(sc_seeds *seeds, const sc_problem *problem, const char *variant);

@@ -195,8 +195,8 @@ shapecut_status sc_tune(sc_tuner *tuner, sc_problem_search *searches, size_t cou
     sc_search_options *options = &tuner->options;
     sc_testbed *testbed = options->testbed;
     SC_TRY(sc_compiler_identity(testbed->compiler, &testbed->target, &testbed->compiler_identity));
-    SC_TRY(
-        sc_seeds_load(options->overlay, testbed->target.arch, testbed->client.device.name, &options->seeds));
+    const sc_filter own = {NULL, testbed->target.arch, testbed->client.device.name, options->context.text};
+    SC_TRY(sc_seeds_load(options->overlay, own, &options->seeds));
     run state = {.tuner = tuner, .count = count, .began = sc_now()};
     SC_TRY(sc_device_queues_open(testbed, tuner->clients, tuner->client_count, &state.queues));
     state.entries = sc_allocate(count, sizeof(schedule_entry));

@@ -89,6 +89,19 @@ void sc_generator_close(sc_generator *generator) {
     free(generator);
 }
 
+static void read_left_out(lua_State *lua, void *answer) {
+    sc_left_out *left_out = answer;
+    const char *names = luaL_checkstring(lua, -1);
+    if (strlen(names) >= sizeof left_out->names)
+        luaL_error(lua, "the names to leave out may have %d characters in all",
+                   (int)sizeof left_out->names - 1);
+    memcpy(left_out->names, names, strlen(names) + 1);
+}
+
+shapecut_status sc_generator_leave_out(sc_generator *generator, const char *list, sc_left_out *left_out) {
+    return ask(generator, (question){"leave_out", .text = list, .read = read_left_out, .answer = left_out});
+}
+
 static void read_target(lua_State *lua, void *answer) {
     sc_read_target(lua, answer);
 }

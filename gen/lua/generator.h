@@ -15,6 +15,14 @@ shapecut_status sc_generator_open(const sc_strings *extra_folders, sc_generator 
 void sc_generator_close(sc_generator *generator);
 
 typedef struct {
+    char names[128]; /* sorted, each once: "clusters,wgmma" */
+} sc_left_out;
+
+/* From now on the generator acts as if these families did not exist, and no GPU had these features. `list`
+ * has commas between the names, and replaces the last one. */
+shapecut_status sc_generator_leave_out(sc_generator *generator, const char *list, sc_left_out *left_out);
+
+typedef struct {
     char name[SC_WORD_BYTES];     /* of the description: "h100" */
     char arch[SC_WORD_BYTES];     /* "sm_90", "compute_80" for PTX, "gfx942", "cpu", "cpu64" */
     char language[SC_WORD_BYTES]; /* "cuda", "hip" or "cpu" */

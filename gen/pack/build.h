@@ -17,8 +17,8 @@ typedef struct {
 
 typedef SC_LIST(sc_tuning) sc_tunings;
 
-/* Appends the winners for exactly this problem and architecture, one for each device, in order of its name.
- */
+/* Appends the winners for exactly this problem and architecture. Of several for one device, the first that is
+ * still valid is used. */
 typedef struct {
     shapecut_status (*find)(void *state, const sc_problem *problem, const char *arch, sc_tunings *tunings);
     void *state;

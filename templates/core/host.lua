@@ -19,6 +19,29 @@ function host.targets()
     return catalogue.targets()
 end
 
+---@param list string families and features, with commas between them
+---@return string? names the same, sorted
+---@return string? reason
+function host.leave_out(list)
+    local known, is_known, left_out, names = util.extend({}, needs.FEATURES), {}, {}, {}
+    for _, family in ipairs(catalogue.families()) do
+        known[#known + 1] = family.name
+    end
+    for _, name in ipairs(known) do
+        is_known[name] = true
+    end
+    for name in list:gmatch("[^, ]+") do
+        if not is_known[name] then
+            return nil, ("'%s' is neither a feature nor a family; there are %s"):format(name, table.concat(known, ", "))
+        elseif not left_out[name] then
+            left_out[name], names[#names + 1] = true, name
+        end
+    end
+    needs.left_out = left_out
+    table.sort(names)
+    return table.concat(names, ",")
+end
+
 -- The tags of the family and of the general kernels given, each once.
 local function spell_tags(family, generals)
     local tags, seen = {}, {}

@@ -9,15 +9,19 @@ local primitive_cache = {}
 
 -- A target's own primitives come before the portable ones, and so take their place.
 local function primitives(target)
-    if not primitive_cache[target.arch] then
+    local key = target.arch
+    for feature, has in pairs(target.has) do
+        key = has and key .. " " .. feature or key
+    end
+    if not primitive_cache[key] then
         local paragraphs = {}
         for _, name in ipairs({ "types", target.language, "portable", target.has.bulk_copy and "bulk" or nil }) do
             local file = ("primitives/%s.cu.in"):format(name)
             util.extend(paragraphs, library.split(render(file, { target = target }), file))
         end
-        primitive_cache[target.arch] = paragraphs
+        primitive_cache[key] = paragraphs
     end
-    return primitive_cache[target.arch]
+    return primitive_cache[key]
 end
 
 -- Gives the scope `import` and `import_text`, and returns the list of files and texts to which they add.

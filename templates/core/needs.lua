@@ -7,6 +7,10 @@ needs.FEATURES = {
     "async_copy", "bulk_copy", "clusters", "dependent_launch",
 }
 
+---The families and features that the user has left out with `--without`.
+---@type table<string, boolean>
+needs.left_out = {}
+
 local TYPES = {
     vendor = "string", least_arch = "string", most_arch = "string", features = "table", dtypes = "table",
     formats = "table", n_multiple = "number", k_multiple = "number", most_batch = "number",
@@ -68,7 +72,9 @@ local function unmet_by_target(wanted, target)
         return ("it needs %s or earlier"):format(wanted.most_arch)
     end
     for _, feature in ipairs(wanted.features or {}) do
-        if not target.has[feature] then
+        if needs.left_out[feature] then
+            return ("it needs %s, which is left out"):format(feature)
+        elseif not target.has[feature] then
             return ("it needs %s, which %s lacks"):format(feature, target.arch)
         end
     end
@@ -96,6 +102,9 @@ end
 ---@param problem table? without one, only the target is judged
 ---@return string? reason
 function needs.unmet(family, target, problem)
+    if needs.left_out[family.name] then
+        return "it is left out"
+    end
     return unmet_by_target(family.needs, target) or problem and unmet_by_problem(family.needs, problem)
 end
 

@@ -65,7 +65,7 @@ function target.complete(brief)
         whole.has[feature] = false
     end
     for _, feature in ipairs(whole.features) do
-        whole.has[feature] = true
+        whole.has[feature] = not needs.left_out[feature]
     end
     util.strict(whole.has)
     return util.strict(whole)

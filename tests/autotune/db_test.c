@@ -129,6 +129,38 @@ Test(db, an_export_comes_back_the_same) {
     cr_assert_eq(test_count(TOOL_OK("db", "export", "a.tsv", "--device", "B").out, "\tA\t"), 0);
 }
 
+Test(db, a_context_is_part_of_the_key_and_survives_an_export) {
+    sc_row rows[] = {make_row(0, "A", 1, 5, 1), make_row(0, "A", 2, 6, 2), make_row(0, "A", 3, 40, 3)};
+    rows[1].context = sc_tuning_context_make("clusters,wgmma", "");
+    rows[2].context = sc_tuning_context_make("clusters,wgmma", "0123456789abcdef");
+    sc_database *database = begin("a");
+    for (size_t i = 0; i < SC_COUNT(rows); i++)
+        ASSERT_OK(sc_database_put(database, SC_WINNERS, &rows[i]));
+    finish(database);
+    const char *text = TOOL_OK("db", "export", "a").out;
+    ASSERT_CONTAINS(text, "# shapecut tunings, version 2\n");
+    TOOL_OK("db", "import", test_write("a.tsv", text), "--db", "b");
+    cr_assert_str_eq(dump("b"), dump("a"));
+
+    sc_overlay overlay = {0};
+    sc_problem problem;
+    sc_tunings found = {0};
+    ASSERT_OK(sc_overlay_open(test_scratch("b"), SC_NAMED_ONLY, false, &overlay));
+    ASSERT_OK(sc_problem_parse(rows[0].problem, &problem));
+    const sc_tuning_source source = sc_overlay_source(&overlay);
+    ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
+    sc_overlay_prefer(&overlay, rows[2].context);
+    sc_overlay_prefer(&overlay, rows[1].context);
+    ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
+    static const size_t expected[] = {0, 2, 1, 0};
+    cr_assert_eq(found.count, SC_COUNT(expected));
+    for (size_t i = 0; i < found.count; i++)
+        cr_expect_str_eq(found.items[i].variant, rows[expected[i]].variant);
+    cr_expect_eq(found.items[1].microseconds, 0, "a cycle's time was taken for a launch's");
+    free(found.items);
+    sc_overlay_close(&overlay);
+}
+
 static const char *replaced(const char *text, const char *old, const char *new) {
     const char *at = strstr(text, old);
     cr_assert_not_null(at, "no %s", old);
@@ -137,7 +169,7 @@ static const char *replaced(const char *text, const char *old, const char *new) 
 
 Test(db, bad_text_is_refused_by_line_and_changes_nothing) {
     static const char *const cases[][3] = {
-        {"version 1", "version 2", "bad.tsv:1: the tunings have version 2"},
+        {"version 1", "version 3", "bad.tsv:1: the tunings have version 3"},
         {"problem", "other", "bad.tsv:1: this is not an export"},
         {"\t0.0125", "\t1,250", "bad.tsv:3: spread is '1,250', whose comma"},
         {"\tsource", "\tsauce", "bad.tsv:2: the header has no column 'source'"},
@@ -206,12 +238,12 @@ static void run_sql(const char *name, const char *statements) {
 Test(db, other_files_are_refused_and_left_alone) {
     fill_at_random("later", 1);
     fill_at_random("cut", 1);
-    run_sql("later", "PRAGMA user_version = 2");
+    run_sql("later", "PRAGMA user_version = 3");
     run_sql("foreign", "CREATE TABLE photos (name)");
     cr_assert_eq(truncate(test_scratch("cut"), 6000), 0);
     test_write("notes", "my notes, which are long enough to fill the header of a database\n");
     test_write("empty", "");
-    ASSERT_EXIT(RUN_TOOL("db", "show", "later"), 2, "later: the database has version 2");
+    ASSERT_EXIT(RUN_TOOL("db", "show", "later"), 2, "later: the database has version 3");
     ASSERT_EXIT(RUN_TOOL("db", "show", "cut"), 2, "cut: the database is damaged");
     ASSERT_EXIT(RUN_TOOL("db", "merge", "empty", "--db", "foreign"), 2, "belongs to another program");
     ASSERT_EXIT(RUN_TOOL("db", "merge", "empty", "--db", "notes"), 2, "notes: this is not a tuning database");

@@ -119,14 +119,26 @@ static const char *copy_of(const char *name) {
     return name;
 }
 
-static void expect_the_winner(const char *name) {
+static void expect_the_winners(const char *name, int version) {
     const sc_rows winners = test_rows(name, SC_WINNERS);
     const char *exported = TOOL_OK("db", "export", "--db", name).out;
-    cr_assert_eq(winners.count, 1, "%s", name);
+    cr_assert_eq(winners.count, version == 1 ? 1 : 2, "%s",
+                 name); /* later ones have a second, with a context */
     for (const sc_row *winner = winners.items; winner < winners.items + winners.count; winner++) {
         cr_expect(strcmp(winner->arch, "cpu") == 0 && winner->result.microseconds > 0, "%s", name);
         ASSERT_CONTAINS(exported, test_text("\n" PROBLEM "\t%s\t", winner->variant));
     }
+}
+
+Test(compatibility, a_database_of_version_1_is_upgraded_only_by_a_writer_and_loses_nothing) {
+    const char *name = copy_of("version-1.db");
+    const char *trials = TOOL_OK("db", "show", name, "--trials").out;
+    cr_assert_str_eq(TOOL_OK("db", "export", name).out, test_read(released("version-1.tsv"), NULL));
+    ASSERT_EXIT(RUN("cmp", name, released(name)), 0, "");
+    TOOL_OK("db", "import", test_write("empty", ""), "--db", name);
+    ASSERT_EXIT(RUN("cmp", name, released(name)), 1, "");
+    cr_assert_str_eq(TOOL_OK("db", "export", name).out, test_read(released("version-1.tsv"), NULL));
+    cr_assert_str_eq(TOOL_OK("db", "show", name, "--trials").out, trials);
 }
 
 Test(compatibility, a_stored_database_and_export_of_each_version_are_read) {
@@ -135,15 +147,15 @@ Test(compatibility, a_stored_database_and_export_of_each_version_are_read) {
     const int databases = (unsigned char)test_read(test_scratch("new.db"), NULL)[LOW_BYTE_OF_USER_VERSION];
     for (int version = 1; version <= databases; version++) {
         const char *name = copy_of(test_text("version-%d.db", version));
-        expect_the_winner(name);
+        expect_the_winners(name, version);
         cr_expect_geq(test_rows(name, SC_TRIALS).count, 2);
     }
-    const char *newest = TOOL_OK("db", "export", "--db", "new.db").out;
+    const char *newest = TOOL_OK("db", "export", "--db", test_text("version-%d.db", databases)).out;
     const int exports = newest[strcspn(newest, "\n") - 1] - '0';
     cr_assert(databases >= 1 && exports >= 1);
     for (int version = 1; version <= exports; version++) {
         const char *name = test_text("from-%d.db", version);
         TOOL_OK("db", "import", released(test_text("version-%d.tsv", version)), "--db", name);
-        expect_the_winner(name);
+        expect_the_winners(name, version);
     }
 }
