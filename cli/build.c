@@ -8,6 +8,7 @@
 
 typedef struct {
     const char *archs, *general_archs, *variant, *output;
+    bool no_general;
 } build_options;
 
 /* One line that rewrites itself on a terminal, and otherwise one for each quarter of a long build. */
@@ -26,8 +27,9 @@ static shapecut_status add_targets(sc_build *build, const build_options *options
     shapecut_status status =
         sc_parse_targets(command->generator, specialised ? options->archs : options->general_archs, &targets);
     for (size_t t = 0; status == SHAPECUT_OK && t < targets.count; t++) {
-        status = sc_build_add_generals(build, shapes->count && !options->general_archs ? shapes : NULL,
-                                       &targets.items[t]);
+        if (!options->no_general)
+            status = sc_build_add_generals(build, shapes->count && !options->general_archs ? shapes : NULL,
+                                           &targets.items[t]);
         for (size_t i = 0; specialised && status == SHAPECUT_OK && i < shapes->count; i++)
             status = options->variant
                          ? sc_build_add_variant(build, &shapes->items[i].problem, &targets.items[t],
@@ -43,6 +45,8 @@ static shapecut_status build_pack(const build_options *options, const sc_command
         return sc_invalid("build needs -o FILE");
     if (!options->archs && !options->general_archs)
         return sc_invalid("build needs --arch, such as --arch sm_80,sm_90");
+    if (options->no_general && (options->general_archs || !command->shapes.count))
+        return sc_invalid("--no-general needs problems to specialise, and does not go with --general-arch");
     SC_TRY(sc_refuse_overwrite(options->output));
     sc_build *build = sc_build_begin(command->generator, command->compiler, &command->tunings);
     sc_buffer pack = {0};
@@ -66,6 +70,7 @@ shapecut_status sc_build_command(int argc, char **argv) {
          .value = &chosen.general_archs},
         {"variant", 0, "TEXT", "this variant for each problem, so that an override can force it",
          .value = &chosen.variant},
+        SC_NO_GENERAL_OPTION(chosen.no_general),
         {"output", 'o', "FILE", "write the pack here", .value = &chosen.output},
     };
     const sc_command_spec spec = {"build [PROBLEMS] --arch LIST -o FILE [options]",

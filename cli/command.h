@@ -26,6 +26,10 @@ typedef struct {
         "no-shipped", 0, NULL, "ignore the tunings that come with shapecut", .flag = &(options).no_shipped \
     }
 
+#define SC_NO_GENERAL_OPTION(flag_)                                                               \
+    {"no-general", 0, NULL, "leave the general kernels out of the pack; the library has its own", \
+     .flag = &(flag_)}
+
 /* Which of the shared options and objects a subcommand wants. */
 enum {
     SC_WITH_TEMPLATES = 1, /* --templates; opens the generator */

@@ -2,7 +2,7 @@
 #include "autotune/search/shard.h"
 #include "autotune/search/tuner.h"
 #include "cli/autotune_commands.h"
-#include "gen/support/files.h"
+#include "cli/tune_pack.h"
 #include "gen/support/overwrite.h"
 #include "gen/support/table_printer.h"
 
@@ -19,7 +19,7 @@ static const double TOO_NOISY = 0.03;
 typedef struct {
     sc_tuning_options tunings;
     const char *device, *devices, *budget, *time_limit, *trials, *family, *shard, *output;
-    bool exhaustive, force;
+    bool exhaustive, force, no_general;
 } tune_options;
 
 /* Starts as {0}. The first device's client is the testbed's. */
@@ -31,6 +31,8 @@ typedef struct {
     SC_LIST(sc_client *) clients;
     sc_problem_search *searches;
     size_t count;
+    sc_tune_pack pack;
+    double start, budget; /* on sc_now's clock, and in seconds; a budget of 0 is none */
     double bandwidth;
 } tune_run;
 
@@ -58,16 +60,20 @@ static void show_progress(const sc_progress *progress) {
                    progress->trials, left);
 }
 
-static shapecut_status read_options(const tune_options *options, sc_shapes *shapes, sc_tuner *tuner) {
+static shapecut_status read_options(const tune_options *options, sc_shapes *shapes, tune_run *run) {
+    sc_tuner *tuner = &run->tuner;
     int64_t trials = 0;
     sc_shard shard;
-    SC_TRY(sc_parse_seconds("--budget", options->budget, &tuner->budget));
+    SC_TRY(sc_parse_seconds("--budget", options->budget, &run->budget));
+    tuner->deadline = run->budget > 0 ? run->start + run->budget : 0;
     SC_TRY(sc_parse_seconds("--time-limit", options->time_limit, &tuner->time_limit));
     if (options->trials)
         SC_TRY(sc_parse_integer("--trials", options->trials, 1, INT32_MAX, &trials));
     SC_TRY(sc_shard_parse(options->shard, &shard));
     if (options->device && options->devices)
         return sc_invalid("give --device or --devices, not both");
+    if (options->no_general && !options->output)
+        return sc_invalid("--no-general is about the pack, so it needs -o FILE");
     if (options->output && shard.count > 1)
         return sc_invalid(
             "one shard cannot make the whole pack; use 'shapecut db merge', then 'shapecut build'");
@@ -119,16 +125,11 @@ static shapecut_status open_devices(const tune_options *options, const sc_comman
     return SHAPECUT_OK;
 }
 
-static const sc_result *winning_result(const sc_problem_search *search) {
-    return search->standing == SC_UNOPENED || search->winner == SC_NOWHERE ? NULL
-                                                                           : &search->results[search->winner];
-}
-
 static void add_row(const tune_run *run, const sc_problem_search *search, sc_table_printer *printer) {
     static const char *const standings[] = {
         [SC_UNOPENED] = "not reached", [SC_WON] = "tuned",  [SC_KEPT] = "kept", [SC_CUT_SHORT] = "partial",
         [SC_ONLY_GENERAL] = "general", [SC_LOST] = "failed"};
-    const sc_result *winner = winning_result(search);
+    const sc_result *winner = sc_problem_search_winner(search);
     const double untuned = winner ? search->results[0].microseconds : 0,
                  tuned = winner ? winner->microseconds : 0;
     sc_table_printer_cell(printer, "%s", sc_problem_spell(&search->shape->problem).text);
@@ -161,7 +162,7 @@ static void print_table(const tune_run *run) {
 static shapecut_status sum_up(const tune_run *run) {
     size_t trials = 0, stale = 0, noisy = 0, unfinished = 0, lost = 0;
     for (const sc_problem_search *search = run->searches; search < run->searches + run->count; search++) {
-        const sc_result *winner = winning_result(search);
+        const sc_result *winner = sc_problem_search_winner(search);
         trials += search->measured;
         stale += search->found_stale;
         noisy += winner && search->standing != SC_KEPT && winner->spread > TOO_NOISY;
@@ -170,8 +171,7 @@ static shapecut_status sum_up(const tune_run *run) {
         if (search->failure)
             sc_note("%s: %s", sc_problem_spell(&search->shape->problem).text, search->failure);
     }
-    sc_note("%zu trials in %.1f s on %s", trials, sc_now() - run->tuner.start,
-            run->testbed.client.device.name);
+    sc_note("%zu trials in %.1f s on %s", trials, sc_now() - run->start, run->testbed.client.device.name);
     if (stale)
         sc_note("%zu earlier trials were stale: their source, compiler or driver has changed", stale);
     if (noisy)
@@ -184,7 +184,7 @@ static shapecut_status sum_up(const tune_run *run) {
                        "interrupted; what was measured is kept, and the same command goes on from it");
     if (unfinished)
         sc_note("%s%zu problems are unfinished; the same command goes on from here",
-                run->tuner.budget > 0 ? "the budget ran out, and " : "", unfinished);
+                run->budget > 0 ? "the budget ran out, and " : "", unfinished);
     return lost ? sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "%zu of %zu problems could not be tuned", lost,
                           run->count)
                 : SHAPECUT_OK;
@@ -213,28 +213,43 @@ static shapecut_status run_searches(const sc_shapes *shapes, tune_run *run) {
     return status;
 }
 
-static shapecut_status write_pack(const char *path, const sc_shapes *shapes, tune_run *run) {
-    const sc_tuning_source tunings = sc_overlay_source(&run->overlay);
-    sc_buffer pack = {0};
+/* Under a budget, the search ends early enough for the pack to be finished within it. */
+static shapecut_status begin_pack(const tune_options *options, const sc_shapes *shapes, tune_run *run) {
+    SC_TRY(sc_refuse_overwrite(options->output));
+    run->pack = (sc_tune_pack){.testbed = &run->testbed,
+                               .overlay = &run->overlay,
+                               .shapes = shapes,
+                               .generals = options->no_general ? SC_GENERALS_IF_NEEDED : SC_GENERALS_TOO};
+    if (run->budget == 0)
+        return SHAPECUT_OK;
+    double seconds = 0;
+    SC_TRY(sc_tune_pack_compile_ahead(&run->pack, &seconds));
+    run->tuner.deadline -= seconds;
+    const double spent = sc_now() - run->start;
+    if (spent > run->budget / 2)
+        sc_note("compiling the untuned pack took %.0f s of the budget of %g s; the next run finds it in the "
+                "cache%s",
+                spent, run->budget, options->no_general ? "" : ", and --no-general leaves out most of it");
+    return SHAPECUT_OK;
+}
+
+static shapecut_status write_pack(const char *path, tune_run *run) {
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
-    shapecut_status status = sc_testbed_pack(&run->testbed, &tunings, shapes, SC_GENERALS_TOO, &pack);
-    if (status == SHAPECUT_OK)
-        status = sc_output_write(path, &pack);
-    sc_buffer_free(&pack);
-    return status;
+    return sc_tune_pack_write(&run->pack, run->searches, path);
 }
 
 static shapecut_status tune(const tune_options *options, sc_command *command, tune_run *run) {
-    SC_TRY(read_options(options, &command->shapes, &run->tuner));
+    SC_TRY(read_options(options, &command->shapes, run));
     SC_TRY(open_devices(options, command, run));
     SC_TRY(sc_command_overlay(command, options->tunings, SC_WRITE_OR_DEFAULT, &run->overlay));
     run->tuner.options.context = sc_tuning_context_make(command->left_out.names, "");
-    SC_TRY(sc_refuse_overwrite(options->output));
+    if (options->output)
+        SC_TRY(begin_pack(options, &command->shapes, run));
     SC_TRY(run_searches(&command->shapes, run));
     print_table(run);
     SC_TRY(sum_up(run));
-    return options->output ? write_pack(options->output, &command->shapes, run) : SHAPECUT_OK;
+    return options->output ? write_pack(options->output, run) : SHAPECUT_OK;
 }
 
 static void end_run(tune_run *run) {
@@ -244,6 +259,7 @@ static void end_run(tune_run *run) {
         sc_client_close(run->clients.items[i]);
         free(run->clients.items[i]);
     }
+    sc_tune_pack_free(&run->pack);
     free(run->searches);
     free((void *)run->clients.items);
     free(run->tuner.options.seeds.items);
@@ -257,9 +273,10 @@ shapecut_status sc_tune_command(int argc, char **argv) {
     const sc_option options[] = {
         SC_TUNING_OPTIONS(chosen.tunings, "record here (default: ~/.local/share/shapecut/tunings.db)"),
         {"output", 'o', "FILE", "then build a pack for these problems", .value = &chosen.output},
+        SC_NO_GENERAL_OPTION(chosen.no_general),
         SC_DEVICE_OPTION(chosen.device),
         {"devices", 0, "LIST", "measure on several GPUs of one model: 0,1 or all", .value = &chosen.devices},
-        {"budget", 0, "TIME", "stop after this long: 60s, 10m", .value = &chosen.budget},
+        {"budget", 0, "TIME", "end after this long, the pack included: 60s, 10m", .value = &chosen.budget},
         {"trials", 0, "N", "try at most N variants of a problem", .value = &chosen.trials},
         {"family", 0, "NAME", "try only this family, and the present winner", .value = &chosen.family},
         {"exhaustive", 0, NULL, "try every variant", .flag = &chosen.exhaustive},
@@ -274,7 +291,7 @@ shapecut_status sc_tune_command(int argc, char **argv) {
         "every trial. It may be stopped at any time: a later run measures only what\n"
         "is new or stale.",
         SC_WITH_PROBLEMS | SC_WITH_COMPILER, options, SC_COUNT(options)};
-    tune_run run = {.tuner.start = sc_now()};
+    tune_run run = {.start = sc_now()};
     sc_command command = {0};
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)

@@ -1,5 +1,7 @@
 #include "autotune/measure/testbed.h"
 
+#include "autotune/measure/timing.h"
+
 #include <stdlib.h>
 
 shapecut_status sc_testbed_open(sc_testbed *testbed) {
@@ -51,6 +53,11 @@ static shapecut_status make_pack(const sc_testbed *testbed, sc_candidate *candid
 shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *client, sc_candidate *candidate,
                                      sc_request request, sc_reading *reading) {
     *reading = (sc_reading){0};
+    while (candidate->job && request.deadline > 0 && !sc_job_wait(candidate->job, 0.05)) {
+        reading->cut_short = sc_now() >= request.deadline;
+        if (reading->cut_short)
+            return SHAPECUT_OK;
+    }
     const shapecut_status status = candidate->job ? make_pack(testbed, candidate) : SHAPECUT_OK;
     if (status == SHAPECUT_ERROR_NO_MEMORY)
         return status;
@@ -81,30 +88,35 @@ sc_hash sc_variant_hash(sc_generator *generator, const sc_problem *problem, cons
     return hash;
 }
 
-/* Notes the shape in `unserved` if it gets no kernel. */
-static shapecut_status add_shape(const sc_testbed *testbed, sc_build *build, const sc_shape *shape,
-                                 sc_shapes *unserved) {
-    char *variant = NULL;
-    SC_TRY(sc_generator_default(testbed->generator, &shape->problem, &testbed->target, &variant));
-    if (!variant)
-        *SC_PUSH(unserved) = *shape;
-    free(variant);
-    return sc_build_add_problem(build, &shape->problem, &testbed->target);
+shapecut_status sc_testbed_add_generals(const sc_testbed *testbed, const sc_shapes *shapes,
+                                        sc_generals_wanted generals, sc_build *build) {
+    sc_shapes wanted = {0}; /* borrows the shapes' strings */
+    shapecut_status status = SHAPECUT_OK;
+    for (size_t i = 0; status == SHAPECUT_OK && i < shapes->count; i++) {
+        char *variant = NULL;
+        if (generals == SC_GENERALS_IF_NEEDED)
+            status = sc_generator_default(testbed->generator, &shapes->items[i].problem, &testbed->target,
+                                          &variant);
+        if (!variant)
+            *SC_PUSH(&wanted) = shapes->items[i];
+        free(variant);
+    }
+    if (status == SHAPECUT_OK && wanted.count)
+        status = sc_build_add_generals(build, &wanted, &testbed->target);
+    free(wanted.items);
+    return status;
 }
 
 shapecut_status sc_testbed_pack(const sc_testbed *testbed, const sc_tuning_source *tunings,
                                 const sc_shapes *shapes, sc_generals_wanted generals, sc_buffer *pack) {
     sc_build *build = sc_build_begin(testbed->generator, testbed->compiler, tunings);
-    sc_shapes unserved = {0}; /* borrows the shapes' strings */
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 0; status == SHAPECUT_OK && generals != SC_GENERALS_ONLY && i < shapes->count; i++)
-        status = add_shape(testbed, build, &shapes->items[i], &unserved);
-    const sc_shapes *general = generals == SC_GENERALS_IF_NEEDED ? &unserved : shapes;
-    if (status == SHAPECUT_OK && general->count)
-        status = sc_build_add_generals(build, general, &testbed->target);
+        status = sc_build_add_problem(build, &shapes->items[i].problem, &testbed->target);
+    if (status == SHAPECUT_OK)
+        status = sc_testbed_add_generals(testbed, shapes, generals, build);
     if (status == SHAPECUT_OK)
         status = sc_build_finish(build, NULL, pack);
-    free(unserved.items);
     sc_build_free(build);
     return status;
 }

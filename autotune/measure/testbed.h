@@ -50,6 +50,9 @@ typedef enum {
     SC_GENERALS_ONLY,
 } sc_generals_wanted;
 
+shapecut_status sc_testbed_add_generals(const sc_testbed *testbed, const sc_shapes *shapes,
+                                        sc_generals_wanted generals, sc_build *build);
+
 /* Puts a pack of the problems' tuned or default kernels in an empty buffer. */
 shapecut_status sc_testbed_pack(const sc_testbed *testbed, const sc_tuning_source *tunings,
                                 const sc_shapes *shapes, sc_generals_wanted generals, sc_buffer *pack);

@@ -132,6 +132,11 @@ void sc_problem_search_free(sc_problem_search *search) {
     free(search->failure);
 }
 
+const sc_result *sc_problem_search_winner(const sc_problem_search *search) {
+    return search->standing == SC_UNOPENED || search->winner == SC_NOWHERE ? NULL
+                                                                           : &search->results[search->winner];
+}
+
 static void choose_points(sc_problem_search *search, const sc_search_options *options, size_t most,
                           sc_indices *points) {
     const size_t tried = sc_strategy_tried(&search->strategy) + search->unbuilt;

@@ -62,6 +62,9 @@ void sc_problem_search_plan(sc_problem_search *search, const sc_search_options *
 shapecut_status sc_problem_search_enter(sc_problem_search *search, sc_search_options *options,
                                         const sc_trial_batch *batch);
 
+/* The result of the winner so far, or NULL. */
+const sc_result *sc_problem_search_winner(const sc_problem_search *search);
+
 /* A row for a result that has just been measured. */
 sc_row sc_search_row(const sc_search_options *options, const sc_problem *problem, const char *variant,
                      sc_hash source, const sc_result *result);

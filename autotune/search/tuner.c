@@ -41,9 +41,13 @@ static bool is_open(const sc_problem_search *search) {
     return search->standing == SC_UNOPENED || search->standing == SC_RUNNING;
 }
 
-/* The time left until a share of the budget is spent. */
-static double time_left(const sc_tuner *tuner, double share) {
-    return tuner->budget > 0 ? tuner->start + share * tuner->budget - sc_now() : INFINITY;
+/* When this share of the time until the deadline will have passed. */
+static double moment(const run *state, double share) {
+    return state->began + share * (state->tuner->deadline - state->began);
+}
+
+static double time_left(const run *state, double share) {
+    return state->tuner->deadline > 0 ? moment(state, share) - sc_now() : INFINITY;
 }
 
 static size_t idlest_queue(const run *state) {
@@ -63,7 +67,7 @@ static bool has_room(const run *state, size_t queue) {
  * one, each gets a first batch, and further batches go where the model spends its time. */
 static double urgency(const run *state, const schedule_entry *entry) {
     const sc_problem_search *search = entry->search;
-    if (state->tuner->budget == 0)
+    if (state->tuner->deadline == 0)
         return entry->batches > 0;
     if (!entry->batches)
         return INFINITY;
@@ -77,7 +81,7 @@ static double least_urgency(const run *state) {
     for (const schedule_entry *entry = state->entries; entry < state->entries + state->count; entry++)
         if (entry->batches && is_open(entry->search))
             most = fmax(most, urgency(state, entry));
-    return state->tuner->budget > 0 && time_left(state->tuner, SEARCH_SHARE) > 0 ? most / HARDLY_MATTERS : 0;
+    return state->tuner->deadline > 0 && time_left(state, SEARCH_SHARE) > 0 ? most / HARDLY_MATTERS : 0;
 }
 
 static schedule_entry *most_urgent(const run *state) {
@@ -104,7 +108,7 @@ static double pace(const run *state) {
 
 /* Under a tight budget first batches shrink, so that the last problem still gets one. */
 static size_t batch_size(const run *state, const schedule_entry *entry) {
-    const double left = time_left(state->tuner, SEARCH_SHARE);
+    const double left = time_left(state, SEARCH_SHARE);
     if (isinf(left) || entry->batches)
         return left > 0 ? SIZE_MAX : 0;
     double trials = left * pace(state), waiting = 0;
@@ -127,9 +131,8 @@ static shapecut_status dispatch(run *state, schedule_entry *entry) {
         return SHAPECUT_OK;
     sc_problem_search_plan(search, &tuner->options, batch_size(state, entry), &entry->batch);
     entry->batch.seconds = tuner->time_limit;
-    if (tuner->budget > 0)
-        entry->batch.deadline =
-            tuner->start + tuner->budget * (entry->batch.final || !entry->batches ? 1 : SEARCH_SHARE);
+    if (tuner->deadline > 0)
+        entry->batch.deadline = moment(state, entry->batch.final || !entry->batches ? 1 : SEARCH_SHARE);
     entry->batches++;
     entry->busy = true;
     state->busy++;
@@ -173,13 +176,12 @@ static void report(const run *state) {
         else
             progress.finished++;
     }
-    progress.seconds_left =
-        progress.trials ? fmax(0, fmin(left / pace(state), time_left(state->tuner, 1))) : -1;
+    progress.seconds_left = progress.trials ? fmax(0, fmin(left / pace(state), time_left(state, 1))) : -1;
     state->tuner->report(&progress);
 }
 
 static shapecut_status drive(run *state) {
-    while (!atomic_load(state->tuner->interrupted) && time_left(state->tuner, 1) > 0) {
+    while (!atomic_load(state->tuner->interrupted) && time_left(state, 1) > 0) {
         schedule_entry *next = most_urgent(state);
         if (!next && !state->busy)
             break;

@@ -14,13 +14,13 @@ typedef struct {
     sc_client *const *clients; /* open, on devices of one model */
     size_t client_count;
     size_t cores;
-    double start, budget; /* on sc_now's clock, and in seconds; a budget of 0 is none */
-    double time_limit;    /* of one candidate; 0 for the client's own */
+    double deadline;   /* on sc_now's clock, or 0 for none */
+    double time_limit; /* of one candidate; 0 for the client's own */
     const atomic_bool *interrupted;
     void (*report)(const sc_progress *progress); /* called several times a second */
 } sc_tuner;
 
-/* Returns when every search has ended, the budget is spent or the user interrupts; all that was measured is
+/* Returns when every search has ended, the deadline has come or the user interrupts; all that was measured is
  * then in the database. The searches' standings tell how each fared. */
 shapecut_status sc_tune(sc_tuner *tuner, sc_problem_search *searches, size_t count);
 

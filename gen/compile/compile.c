@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <time.h>
 
 enum { DEFAULT_SECONDS = 300 };
 
@@ -44,7 +45,8 @@ typedef struct {
     sc_compiler *compiler;
     pthread_t thread;
     sc_worker *worker;
-    bool asking;
+    const sc_job *job; /* the one that is running */
+    bool asking, interrupted;
 } seat;
 
 struct sc_compiler {
@@ -240,11 +242,18 @@ static void drop_if_unwanted(sc_job *job) {
 
 /* Needs the lock, and lets go of it meanwhile. */
 static void run_job(seat *place, sc_job *job) {
+    place->job = job;
     pthread_mutex_unlock(&place->compiler->lock);
     job->status = obtain_binary(place, job);
     if (job->status != SHAPECUT_OK)
         sc_buffer_printf(&job->result, "%s", shapecut_last_error());
     pthread_mutex_lock(&place->compiler->lock);
+    if (place->interrupted) { /* it may have answered first, but its socket is shut all the same */
+        sc_worker_stop(place->worker);
+        place->worker = NULL;
+    }
+    place->interrupted = false;
+    place->job = NULL;
 }
 
 static void *work(void *argument) {
@@ -311,6 +320,44 @@ void sc_job_cancel(sc_job *job) {
     pthread_mutex_lock(&compiler->lock);
     job->holders--;
     drop_if_unwanted(job);
+    pthread_mutex_unlock(&compiler->lock);
+}
+
+/* Needs the lock. Returns when any job ends, or after this long. */
+static void wait_for_a_job(sc_compiler *compiler, double seconds) {
+    enum { NANOSECONDS = 1000000000 };
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    const long long total = until.tv_nsec + (long long)(seconds * NANOSECONDS);
+    until = (struct timespec){until.tv_sec + total / NANOSECONDS, total % NANOSECONDS};
+    pthread_cond_timedwait(&compiler->finished, &compiler->lock, &until);
+}
+
+bool sc_job_wait(sc_job *job, double seconds) {
+    pthread_mutex_lock(&job->compiler->lock);
+    if (!job->done)
+        wait_for_a_job(job->compiler, seconds);
+    const bool done = job->done;
+    pthread_mutex_unlock(&job->compiler->lock);
+    return done;
+}
+
+/* It waits until they are gone, so that nobody who submits the same code inherits a stopped job. */
+void sc_compiler_stop_unwanted(sc_compiler *compiler) {
+    pthread_mutex_lock(&compiler->lock);
+    for (bool any = true; any;) {
+        any = false;
+        for (seat *place = compiler->seats; place < compiler->seats + compiler->seat_count; place++) {
+            if (!place->job || place->job->holders)
+                continue;
+            any = true;
+            place->interrupted = place->interrupted || place->asking;
+            if (place->asking)
+                sc_worker_interrupt(place->worker);
+        }
+        if (any)
+            wait_for_a_job(compiler, 0.01);
+    }
     pthread_mutex_unlock(&compiler->lock);
 }
 

@@ -30,8 +30,14 @@ sc_job *sc_compiler_submit(sc_compiler *compiler, const sc_source *source, const
  * the code, and SHAPECUT_ERROR_NO_MEMORY means that the machine has no room to compile anything. */
 shapecut_status sc_job_finish(sc_job *job, sc_buffer *binary);
 
+/* Waits for at most this long, and returns whether sc_job_finish would now return at once. */
+bool sc_job_wait(sc_job *job, double seconds);
+
 /* Frees a job whose result is no longer wanted, without waiting. */
 void sc_job_cancel(sc_job *job);
+
+/* Stops the compilations that were cancelled after they had begun, which would otherwise run to their end. */
+void sc_compiler_stop_unwanted(sc_compiler *compiler);
 
 /* The body of "shapecut worker compile". */
 int sc_compile_worker_main(void);

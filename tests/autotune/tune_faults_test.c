@@ -66,20 +66,10 @@ Test(tune_faults, a_winner_whose_template_breaks_stops_being_chosen) {
     cr_assert_eq(test_rows("t.db", SC_WINNERS).count, 0);
 }
 
-/* Until the file "mended" exists, the compiler does this in place of compiling a planted kernel. */
-static void break_compiler(const char *fault) {
-    test_write("cxx", test_text("#!/bin/sh\ncode=$(cat)\n"
-                                "case $code in *43210*) [ -e mended ] || { echo >>runs; %s; } ;; esac\n"
-                                "printf '%%s\\n' \"$code\" | c++ \"$@\"\n",
-                                fault));
-    ASSERT_EXIT(RUN("chmod", "+x", "cxx"), 0, "");
-    setenv("SHAPECUT_CXX", test_scratch("cxx"), 1);
-    setenv("SHAPECUT_CACHE", test_scratch("cache"), 1);
-}
-
 Test(tune_faults, a_full_temporary_folder_is_named_and_ends_the_search) {
     test_plant("spin = { 4321 }, warps = { 1, 2, 3, 4, 5, 6, 7, 8 }");
-    break_compiler("echo 'ld: final link failed: No space left on device'; echo 'collect2: error'; exit 1");
+    test_break_compiler(
+        "echo 'ld: final link failed: No space left on device'; echo 'collect2: error'; exit 1");
     const test_result result = RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--trials", "3");
     ASSERT_EXIT(result, 1, "No space left on device; set TMPDIR");
     cr_assert_leq(test_count(test_read(test_scratch("runs"), NULL), "\n"), 3);
@@ -90,13 +80,13 @@ Test(tune_faults, a_full_temporary_folder_is_named_and_ends_the_search) {
 
 Test(tune_faults, variants_on_which_the_compiler_crashes_count_as_trials) {
     test_plant("spin = { 4321 }, warps = { 1, 2, 3, 4, 5, 6, 7, 8 }");
-    break_compiler("kill -KILL $$");
+    test_break_compiler("kill -KILL $$");
     ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--trials", "3"), 1, "died of signal 9");
     cr_assert_eq(test_count(test_read(test_scratch("runs"), NULL), "\n"), 3);
 }
 
 Test(tune_faults, a_compiler_that_hangs_leaves_its_variant_for_the_next_run) {
-    break_compiler("sleep 600");
+    test_break_compiler("sleep 600");
     test_plant("spin = { 0 }");
     TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "warm.db"); /* so that no real compilation races the limit */
     test_plant("spin = { 0, 4321 }");

@@ -139,6 +139,33 @@ Test(tune_runs, a_budget_is_kept_and_every_problem_gets_a_winner) {
     cr_assert_eq(test_rows("t.db", SC_WINNERS).count, 6);
 }
 
+/* Each compilation takes a second, so any that were left until after the search would overrun the budget. */
+Test(tune_runs, a_budget_covers_the_pack) {
+    test_plant("spin = { 0, 1, 2, 3 }, warps = { 1, 2, 3, 4 }");
+    test_plant_clock(1);
+    TOOL_OK(TUNE_ON_CPU, SIX_PROBLEMS, "--db", "t.db", "--exhaustive", "--budget", "25s", "-o", "t.pack",
+            "--cache", "cache", "-j", "1");
+    const double seconds = test_planted_seconds();
+    cr_assert(seconds >= 20 && seconds <= 25, "it took %.2f s", seconds);
+#define EXPLAIN "explain", PLANTED, PROBLEM, "--device", "cpu", "--pack"
+    const char *kernels = TOOL_OK(EXPLAIN, "t.pack").out;
+    ASSERT_CONTAINS(kernels, "(tuned, cpu");
+    ASSERT_CONTAINS(kernels, "(general, cpu");
+    TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db", "--trials", "1", "-o", "lean.pack", "--no-general");
+    cr_assert_eq(test_count(TOOL_OK(EXPLAIN, "lean.pack").out, "(general, cpu"), 0);
+}
+
+/* Waiting for the compiler would outlast the harness's patience. */
+Test(tune_runs, a_budget_waits_for_no_compiler_and_a_pack_has_the_problems_that_it_did_not_reach) {
+    test_plant("spin = { 0, 4321 }, warps = { 1, 2, 3, 4 }");
+    test_break_compiler("sleep 1000");
+    setenv("SHAPECUT_COMPILE_SECONDS", "1000", 1);
+    ASSERT_EXIT(RUN_TOOL(TUNE_ON_CPU, SIX_PROBLEMS, "--db", "t.db", "--budget", "4s", "-o", "t.pack",
+                         "--no-general", "-j", "1"),
+                0, "the budget ran out");
+    TOOL_OK("explain", PLANTED, SIX_PROBLEMS, "--device", "cpu", "--pack", "t.pack");
+}
+
 Test(tune_runs, a_budget_goes_first_where_count_times_time_is_greatest) {
     enum { FIRST_BATCH = 6 };
     test_plant("spin = { 100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112, 113, 114, 115 }");

@@ -33,6 +33,16 @@ void test_pretend_gpu(const char *times) {
     setenv("PRETEND_LOG", test_scratch("graphs"), 1);
 }
 
+void test_break_compiler(const char *fault) {
+    test_write("cxx", test_text("#!/bin/sh\ncode=$(cat)\n"
+                                "case $code in *43210*) [ -e mended ] || { echo >>runs; %s; } ;; esac\n"
+                                "printf '%%s\\n' \"$code\" | c++ \"$@\"\n",
+                                fault));
+    ASSERT_EXIT(RUN("chmod", "+x", "cxx"), 0, "");
+    setenv("SHAPECUT_CXX", test_scratch("cxx"), 1);
+    setenv("SHAPECUT_CACHE", test_scratch("cache"), 1);
+}
+
 enum { TICKS_A_SECOND = 20 }; /* as in clock.c */
 
 void test_plant_clock(int compile_seconds) {

@@ -40,6 +40,10 @@ const char *test_planted(int fault, int spin, int warps); /* the variant's spell
 void test_pretend_gpu(const char *times);
 #define PRETEND_PROBLEM "linear n=384 k=256 batch=1 dtype=bf16"
 
+/* Until the file "mended" exists, the compiler meets a kernel with spin=4321 by adding a line to the file
+ * "runs" and running this shell command. */
+void test_break_compiler(const char *fault);
+
 /* From now on the tool's time is that of tests/fixtures/planted/clock.c: 0.1 s for each launch that the
  * emulator times, and `compile_seconds` for each compilation. The second function reads that clock. */
 void test_plant_clock(int compile_seconds);
