@@ -26,6 +26,7 @@ add_library(shapecut-runtime OBJECT ${runtime_sources})
 target_include_directories(shapecut-runtime PUBLIC runtime/include)
 target_include_directories(shapecut-runtime SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR})
 target_link_libraries(shapecut-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(runtime/schema/known_ops.c PROPERTIES OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/generated/ops.txt)
 
 # The generator and the autotuner, for the tool and the tests.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS gen/*.c autotune/*.c)

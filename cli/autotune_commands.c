@@ -20,7 +20,7 @@ static bool status_is_shown;
 
 shapecut_status sc_command_testbed(const sc_command *command, const char *device, sc_testbed *testbed) {
     for (size_t i = 0; i < command->shapes.count; i++)
-        if (sc_fixture_can_verify(&command->shapes.items[i].problem) != SHAPECUT_OK)
+        if (sc_fixture_can_verify(command->generator, &command->shapes.items[i].problem) != SHAPECUT_OK)
             return sc_fail_at(SHAPECUT_ERROR_INVALID, "%s", command->shapes.items[i].origin);
     testbed->generator = command->generator;
     testbed->compiler = command->compiler;

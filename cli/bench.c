@@ -28,13 +28,13 @@ typedef struct {
 
 static void add_both_modes(sc_shapes *shapes) {
     for (size_t i = 0; i < shapes->count; i++)
-        if (shapes->items[i].problem.given & SC_KEY_BIT(SC_KEY_LAUNCH))
+        if (shapes->items[i].problem.given & sc_problem_bit(&shapes->items[i].problem, "launch"))
             return;
     sc_shapes both = {0};
     for (const sc_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++) {
         sc_problem chained = shape->problem;
         sc_shapes_add(&both, &shape->problem, shape->name, shape->origin, shape->count);
-        if (sc_problem_set(&chained, SC_KEY_LAUNCH, "chained") == SHAPECUT_OK)
+        if (sc_problem_set(&chained, "launch", "chained") == SHAPECUT_OK)
             sc_shapes_add(&both, &chained, shape->name, shape->origin, shape->count);
     }
     sc_shapes_free(shapes);
@@ -44,17 +44,17 @@ static void add_both_modes(sc_shapes *shapes) {
 /* What cuBLAS runs in the problem's place: the bare product, and for quantised weights in 16 bits. */
 static sc_problem dense_twin(const sc_problem *problem) {
     sc_problem twin = *problem;
-    if (strcmp(twin.dtype, "f32") == 0 && strcmp(twin.weights, "f32") != 0)
-        SC_SET_TEXT(twin.dtype, "bf16");
-    SC_SET_TEXT(twin.weights, twin.dtype);
-    SC_SET_TEXT(twin.launch, "plain");
-    SC_SET_TEXT(twin.scales, "none");
-    SC_SET_TEXT(twin.layout, "native");
-    twin.bias = 0;
-    twin.n = (int64_t)sc_problem_values(problem).slots[SC_SLOT_ROWS]; /* with a gate, both matrices */
-    twin.residual = 0;
-    SC_SET_TEXT(twin.norm, "none");
-    SC_SET_TEXT(twin.glu, "none");
+    if (sc_problem_is(&twin, "dtype", "f32") && !sc_problem_is(&twin, "weights", "f32"))
+        sc_problem_put_word(&twin, "dtype", "bf16");
+    sc_problem_put_word(&twin, "weights", sc_problem_word(&twin, "dtype"));
+    if (!sc_problem_is(problem, "glu", "none")) /* both matrices */
+        sc_problem_put_number(&twin, "n", 2 * sc_problem_number(problem, "n"));
+    static const char *const bare[][2] = {{"launch", "plain"}, {"scales", "none"}, {"layout", "native"},
+                                          {"norm", "none"},    {"glu", "none"},    {"rounding", "once"}};
+    for (size_t i = 0; i < SC_COUNT(bare); i++)
+        sc_problem_put_word(&twin, bare[i][0], bare[i][1]);
+    sc_problem_put_number(&twin, "bias", 0);
+    sc_problem_put_number(&twin, "residual", 0);
     return twin;
 }
 
@@ -75,7 +75,8 @@ static double time_peer(bench_run *run, const sc_problem *twin, sc_subject subje
 
 static void time_cublas(bench_run *run, sc_bench_row *row) {
     const sc_problem twin = dense_twin(&row->shape->problem);
-    if (strcmp(twin.op, "linear") != 0 || !twin.n || !twin.k || !twin.batch)
+    if (strcmp(twin.op->name, "linear") != 0 || !sc_problem_number(&twin, "n") ||
+        !sc_problem_number(&twin, "k") || !sc_problem_number(&twin, "batch"))
         return;
     for (const sc_bench_row *earlier = run->rows; earlier < row; earlier++) {
         const sc_problem other = dense_twin(&earlier->shape->problem);

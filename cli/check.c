@@ -32,11 +32,6 @@ typedef struct {
     sc_shapes packed; /* borrows the strings of the problems that the pack serves */
 } check_run;
 
-static bool is_of_family(const char *variant, const char *family) {
-    return !family ||
-           (strcspn(variant, " ") == strlen(family) && strncmp(variant, family, strlen(family)) == 0);
-}
-
 static void add_item(check_run *run, const sc_shape *shape, const char *variant) {
     *SC_PUSH(&run->items) =
         (item){.problem = &shape->problem, .variant = variant ? sc_sprintf("%s", variant) : NULL};
@@ -54,7 +49,7 @@ static shapecut_status list_items(const check_options *options, const sc_shape *
         SC_TRY(sc_generator_variants(testbed->generator, &shape->problem, &testbed->target, &variants));
     const size_t before = run->items.count;
     for (size_t i = 0; i < variants.all.count; i++)
-        if (is_of_family(variants.all.items[i], options->family))
+        if (!options->family || sc_op_same_family(shape->problem.op, variants.all.items[i], options->family))
             add_item(run, shape, variants.all.items[i]);
     sc_strings_free(&variants.all);
     if (run->items.count == before && options->family)

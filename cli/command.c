@@ -1,5 +1,7 @@
 #include "cli/command.h"
 
+#include "runtime/schema/known_ops.h"
+
 #include "gen/shapes/model.h"
 #include "gen/support/number.h"
 
@@ -180,11 +182,11 @@ static shapecut_status parse_options(const option_list *options, int argc, char 
 }
 
 /* Keys that the problem left to their defaults follow the new value, as `weights` follows `dtype`. */
-static shapecut_status add_with_value(const sc_shape *shape, sc_key key, const char *value,
+static shapecut_status add_with_value(const sc_shape *shape, const char *key, const char *value,
                                       sc_shapes *shapes) {
     sc_problem problem = shape->problem;
-    problem.given &= ~SC_KEY_BIT(key);
-    if (sc_problem_has(&problem, key))
+    problem.given &= ~sc_problem_bit(&problem, key);
+    if (sc_problem_bit(&problem, key))
         SC_TRY(sc_problem_set_cell(&problem, key, value));
     SC_TRY(sc_problem_finish(&problem));
     sc_shapes_add(shapes, &problem, shape->name, shape->origin, shape->count);
@@ -203,9 +205,9 @@ static shapecut_status apply_setting(const char *setting, sc_shapes *shapes) {
     char *name = sc_sprintf("%.*s", (int)length, setting);
     sc_strings values = {0};
     sc_split_commas(setting + length + (setting[length] == '='), &values);
-    sc_key key = 0;
+    char key[SC_WORD_BYTES];
     shapecut_status status = check_product(shapes->count, values.count);
-    if (!sc_key_find(name, &key) || !values.count)
+    if (!sc_key_spelling(name, key) || !sc_known_key(key) || !values.count)
         status = sc_invalid("this is not a key of a problem and its values, such as batch=1,8");
     sc_shapes expanded = {0};
     for (size_t i = 0; i < shapes->count; i++)
@@ -240,7 +242,7 @@ static shapecut_status add_batches(const sc_shapes *model, const char *list, sc_
             int64_t batch = 0;
             status = sc_parse_integer("--batch", batches.items[j], 1, SC_MAX_DIMENSION, &batch);
             if (status == SHAPECUT_OK)
-                status = add_with_value(&model->items[i], SC_KEY_BATCH, batches.items[j], shapes);
+                status = add_with_value(&model->items[i], "batch", batches.items[j], shapes);
         }
     sc_strings_free(&batches);
     return status;

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "gen/support/files.h"
+#include "runtime/schema/bind.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,8 +73,12 @@ static shapecut_status write_variant(const request *asked, const char *variant) 
 static shapecut_status write_general(const request *asked) {
     sc_generals generals = {0};
     shapecut_status status = sc_generator_generals(asked->generator, &asked->target, &generals);
-    sc_values values = sc_problem_values(asked->problem);
-    sc_values_set_batch(&values, (uint64_t)asked->problem->batch);
+    sc_facts facts = {0};
+    sc_values values;
+    if (status == SHAPECUT_OK)
+        status = sc_generator_facts(asked->generator, asked->problem, &facts);
+    if (status == SHAPECUT_OK)
+        sc_bind_example(&facts.signature, SC_OWN_BATCH, &values);
     bool found = false;
     for (size_t i = 0; status == SHAPECUT_OK && !found && i < generals.count; i++) {
         const sc_general *general = &generals.items[i];
@@ -82,10 +87,10 @@ static shapecut_status write_general(const request *asked) {
         sc_source source;
         status =
             sc_generator_emit(asked->generator, &general->pattern, &asked->target, general->variant, &source);
-        sc_launch preference = {.guard_count = general->guard_count};
+        sc_launch preference = {.op = asked->problem->op, .guard_count = general->guard_count};
         memcpy(preference.guards, general->guards, sizeof preference.guards);
-        found = status == SHAPECUT_OK && !sc_launch_refusal(&source.launch, &values, SC_SLOT_X) &&
-                !sc_launch_refusal(&preference, &values, SC_SLOT_X);
+        found = status == SHAPECUT_OK && !sc_launch_refusal(&source.launch, &values, SC_AT_SIZES) &&
+                !sc_launch_refusal(&preference, &values, SC_AT_SIZES);
         if (found && asked->options->list)
             puts(general->variant);
         else if (found)

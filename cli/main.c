@@ -21,6 +21,7 @@ static const struct {
     {"shapes", sc_shapes_command, "print the shape list of a model"},
     {"explain", sc_explain_command, "say which kernel is chosen, and why each other is not"},
     {"targets", sc_targets_command, "list the GPUs that are described, and those that are present"},
+    {"ops", sc_ops_command, "print the keys and operands of each op"},
     {"kernels", sc_kernels_command, "list the kernel families"},
     {"db", sc_db_command, "show, merge, export, import and prune tunings"},
 };

@@ -6,6 +6,7 @@
 
 shapecut_status sc_explain_command(int argc, char **argv);
 shapecut_status sc_targets_command(int argc, char **argv);
+shapecut_status sc_ops_command(int argc, char **argv);
 shapecut_status sc_kernels_command(int argc, char **argv);
 
 /* A line on what the family makes of a problem: its refusal, or its priority and default. */

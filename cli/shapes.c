@@ -7,22 +7,22 @@
 static void print_shape(const sc_shape *shape, unsigned columns) {
     const sc_problem *problem = &shape->problem;
     fputs(shape->name, stdout); /* a model's labels need no quotes */
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++)
-        if (problem->given & SC_KEY_BIT(key) && sc_key_is_number(key))
-            printf(",%" PRId64, sc_problem_number(problem, key));
-        else if (columns & SC_KEY_BIT(key))
-            printf(",%s", problem->given & SC_KEY_BIT(key) ? sc_problem_word(problem, key) : "");
+    for (int key = 0; key < problem->op->key_count; key++)
+        if (columns & 1U << key)
+            printf(",%s", problem->given & 1U << key ? sc_problem_spell_value(problem, key).word : "");
     printf(",%" PRId64 "\n", shape->count < SC_MAX_DIMENSION ? shape->count : SC_MAX_DIMENSION);
 }
 
+/* A model has at least one problem, and all are of one op. */
 static void print_list(const sc_shapes *shapes) {
-    unsigned columns = SC_KEY_BIT(SC_KEY_WEIGHTS);
+    const sc_op *op = shapes->items[0].problem.op;
+    unsigned columns = sc_problem_bit(&shapes->items[0].problem, "weights");
     for (size_t i = 0; i < shapes->count; i++)
         columns |= shapes->items[i].problem.given;
     fputs("name", stdout);
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++)
-        if (columns & SC_KEY_BIT(key))
-            printf(",%s", sc_key_name(key));
+    for (int key = 0; key < op->key_count; key++)
+        if (columns & 1U << key)
+            printf(",%s", op->keys[key].name);
     puts(",count");
     for (size_t i = 0; i < shapes->count; i++)
         print_shape(&shapes->items[i], columns);

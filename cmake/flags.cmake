@@ -23,7 +23,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include_directories(${PROJECT_SOURCE_DIR}) # a header is named by its path in the source tree
-add_compile_definitions(_GNU_SOURCE SC_VERSION="${PROJECT_VERSION}")
+add_compile_definitions(_GNU_SOURCE SC_VERSION="${PROJECT_VERSION}" SC_LIBRARY_SCHEMAS="${PROJECT_SOURCE_DIR}/generated/ops.txt")
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wpedantic)
 if(CMAKE_C_COMPILER_ID MATCHES "Clang")
     add_compile_options(-Wno-enum-float-conversion) # enumerators serve as named integers

@@ -3,7 +3,9 @@
 #define SC_BUFFERS_H
 
 #include "gen/lua/generator.h"
+#include "runtime/plan/context.h"
 
+/* The areas of a product's operands. Any other op's operands have the areas of their indices. */
 typedef enum {
     SC_AREA_X,
     SC_AREA_W,
@@ -12,7 +14,7 @@ typedef enum {
     SC_AREA_GAINS,
     SC_AREA_RESIDUAL,
     SC_AREA_Y,
-    SC_AREA_COUNT
+    SC_AREA_COUNT = SC_MAX_OPERANDS
 } sc_area;
 
 /* Random blocks of a format, and their exact values. */

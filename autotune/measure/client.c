@@ -116,7 +116,12 @@ static double time_limit(const sc_client *client, const sc_request *request) {
     if (request->subject != SC_SUBJECT_PACK)
         return SET_UP_SECONDS;
     const sc_problem *problem = request->problem;
-    const double work = (double)problem->n * fmax(1, (double)problem->k) * (1 + (double)problem->batch / 8);
+    double work = 1;
+    for (int i = 0; i < problem->op->key_count; i++) {
+        const double number = (double)problem->values[i].number;
+        const sc_key_kind kind = problem->op->keys[i].kind;
+        work *= kind == SC_DIMENSION ? fmax(1, number) : kind == SC_TUNED_SIZE ? 1 + number / 8 : 1;
+    }
     return 10 + work * (client->emulated ? 1e-5 : 1e-9);
 }
 

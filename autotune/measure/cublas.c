@@ -168,18 +168,21 @@ static const void *weights(const sc_fixture *fixture, size_t copy) {
 static shapecut_status launch_gemm(const void *state, const sc_fixture *fixture, size_t copy) {
     const sc_cublas *blas = state;
     const sc_problem *problem = &fixture->problem;
-    const int n = (int)problem->n, k = (int)problem->k, type = data_type(problem->dtype);
-    return CALL(blas, cublasGemmEx, blas->handle, OP_T, OP_N, n, (int)problem->batch, k, &one,
-                weights(fixture, copy), type, k, fixture->x.memory, type, k, &zero, fixture->y,
-                data_type(problem->out), n, COMPUTE_32F, GEMM_DEFAULT);
+    const int n = (int)sc_problem_number(problem, "n"), k = (int)sc_problem_number(problem, "k"),
+              type = data_type(sc_problem_word(problem, "dtype"));
+    return CALL(blas, cublasGemmEx, blas->handle, OP_T, OP_N, n, (int)sc_problem_number(problem, "batch"), k,
+                &one, weights(fixture, copy), type, k, fixture->x.memory, type, k, &zero,
+                fixture->outputs[0].memory, data_type(sc_problem_word(problem, "out")), n, COMPUTE_32F,
+                GEMM_DEFAULT);
 }
 
 static shapecut_status launch_lt(const void *state, const sc_fixture *fixture, size_t copy) {
     const lt_product *product = state;
     const sc_cublas *blas = product->blas;
     return CALL(blas, cublasLtMatmul, blas->lt_handle, product->operation, &one, weights(fixture, copy),
-                product->w, fixture->x.memory, product->x, &zero, fixture->y, product->y, fixture->y,
-                product->y, product->algorithm, blas->workspace, WORKSPACE_BYTES, blas->buffers->stream);
+                product->w, fixture->x.memory, product->x, &zero, fixture->outputs[0].memory, product->y,
+                fixture->outputs[0].memory, product->y, product->algorithm, blas->workspace, WORKSPACE_BYTES,
+                blas->buffers->stream);
 }
 
 /* Verifying comes first also because a first call loads kernels, which it must not do during capture. */
@@ -192,16 +195,19 @@ static shapecut_status verify_and_time(sc_fixture *fixture, sc_launcher launcher
 
 static shapecut_status describe(const sc_problem *problem, lt_product *product) {
     const sc_cublas *blas = product->blas;
-    const int type = data_type(problem->dtype), transposed = OP_T;
-    const uint64_t n = (uint64_t)problem->n, k = (uint64_t)problem->k, batch = (uint64_t)problem->batch;
+    const int type = data_type(sc_problem_word(problem, "dtype")), transposed = OP_T;
+    const uint64_t n = (uint64_t)sc_problem_number(problem, "n"),
+                   k = (uint64_t)sc_problem_number(problem, "k"),
+                   batch = (uint64_t)sc_problem_number(problem, "batch");
     const uint64_t workspace_bytes = WORKSPACE_BYTES;
     SC_TRY(CALL(blas, cublasLtMatmulDescCreate, &product->operation, COMPUTE_32F, R_32F));
     SC_TRY(CALL(blas, cublasLtMatmulDescSetAttribute, product->operation, MATMUL_DESC_TRANSA, &transposed,
                 sizeof transposed));
-    SC_TRY(CALL(blas, cublasLtMatrixLayoutCreate, &product->w, type, k, n, problem->k));
-    SC_TRY(CALL(blas, cublasLtMatrixLayoutCreate, &product->x, type, k, batch, problem->k));
+    SC_TRY(CALL(blas, cublasLtMatrixLayoutCreate, &product->w, type, k, n, sc_problem_number(problem, "k")));
     SC_TRY(
-        CALL(blas, cublasLtMatrixLayoutCreate, &product->y, data_type(problem->out), n, batch, problem->n));
+        CALL(blas, cublasLtMatrixLayoutCreate, &product->x, type, k, batch, sc_problem_number(problem, "k")));
+    SC_TRY(CALL(blas, cublasLtMatrixLayoutCreate, &product->y, data_type(sc_problem_word(problem, "out")), n,
+                batch, sc_problem_number(problem, "n")));
     SC_TRY(CALL(blas, cublasLtMatmulPreferenceCreate, &product->preference));
     return CALL(blas, cublasLtMatmulPreferenceSetAttribute, product->preference,
                 MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);

@@ -11,19 +11,16 @@ enum {
 };
 
 static const sc_fixture_op *find_op(const sc_problem *problem) {
-    static const sc_fixture_op *const ops[] = {&sc_linear_fixture, &sc_glu_fixture, &sc_glu_backward_fixture,
-                                               &sc_read_fixture};
-    for (size_t i = 0; i < SC_COUNT(ops); i++)
-        if (strcmp(ops[i]->name, problem->op) == 0)
-            return ops[i];
-    return NULL;
+    return strcmp(problem->op->name, "linear") == 0 ? &sc_linear_fixture : &sc_schema_fixture;
 }
 
-shapecut_status sc_fixture_can_verify(const sc_problem *problem) {
-    const sc_fixture_op *op = find_op(problem);
-    return op && op->expect
-               ? SHAPECUT_OK
-               : sc_invalid("there is no reference for %s, so it cannot be verified or tuned", problem->op);
+shapecut_status sc_fixture_can_verify(sc_generator *generator, const sc_problem *problem) {
+    sc_facts facts;
+    SC_TRY(sc_generator_facts(generator, problem, &facts));
+    if (!facts.has_reference && find_op(problem) == &sc_schema_fixture)
+        return sc_invalid("there is no reference for %s, so it cannot be verified or tuned",
+                          problem->op->name);
+    return SHAPECUT_OK;
 }
 
 size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes) {
@@ -39,15 +36,42 @@ size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes) {
     return copies < 2 ? 2 : copies;
 }
 
-static shapecut_status reserve_output(sc_fixture *fixture) {
-    fixture->y_bytes = fixture->rows * fixture->columns * fixture->facts.formats.y.block_bytes;
-    fixture->guard_bytes = fixture->buffers->exact ? 0 : SC_GUARD_BYTES;
-    const size_t total = fixture->y_bytes + 2 * fixture->guard_bytes;
-    SC_TRY(sc_buffers_reserve(fixture->buffers, SC_AREA_Y, total, &fixture->y));
-    fixture->y += fixture->guard_bytes;
-    fixture->seen = sc_allocate(total, 1);
-    fixture->seen_again = sc_allocate(total, 1);
+shapecut_status sc_fixture_add_output(sc_fixture *fixture, sc_area area, sc_output output) {
+    const sc_buffers *buffers = fixture->buffers;
+    output.bytes = output.rows * sc_format_bytes(&output.format, (int64_t)output.columns);
+    const size_t total = output.bytes + 2 * fixture->guard_bytes;
+    SC_TRY(sc_buffers_reserve(fixture->buffers, area, total, &output.memory));
+    if (total) /* a launch that is timed and not verified needs its workspace zeroed too */
+        SC_TRY(buffers->device->driver->fill(buffers->device, output.memory, 0, total, buffers->stream));
+    output.memory += fixture->guard_bytes;
+    output.seen = sc_allocate(total, 1);
+    output.seen_again = sc_allocate(total, 1);
+    fixture->outputs[fixture->output_count++] = output;
     return SHAPECUT_OK;
+}
+
+shapecut_status sc_fixture_repack(const sc_fixture *fixture, const sc_format *format, size_t rows,
+                                  size_t row_bytes, const unsigned char *native, unsigned char *repacked) {
+    const size_t width = sc_format_bytes(format, format->tile_length), tile_bytes = width * format->tile_rows;
+    uint32_t *order = sc_allocate(tile_bytes, sizeof *order);
+    size_t *offsets = sc_allocate(tile_bytes, sizeof *offsets);
+    const shapecut_status status = sc_generator_repack_order(fixture->buffers->generator, format, order);
+    for (size_t i = 0; i < tile_bytes; i++)
+        offsets[i] = order[i] / width * row_bytes + order[i] % width;
+    for (size_t row = 0; status == SHAPECUT_OK && row < rows; row += format->tile_rows)
+        for (size_t column = 0; column < row_bytes; column += width)
+            for (size_t i = 0; i < tile_bytes; i++)
+                *repacked++ = native[row * row_bytes + column + offsets[i]];
+    free(offsets);
+    free(order);
+    return status;
+}
+
+bool sc_fixture_is_empty(const sc_fixture *fixture) {
+    for (size_t i = 0; i < fixture->output_count; i++)
+        if (fixture->outputs[i].access == SHAPECUT_WRITE && !fixture->outputs[i].bytes)
+            return true;
+    return false;
 }
 
 shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, bool timed,
@@ -57,23 +81,20 @@ shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *proble
         .op = find_op(problem),
         .problem = *problem,
         .rotates = timed && !buffers->device->driver->emulated,
+        .guard_bytes = buffers->exact ? 0 : SC_GUARD_BYTES,
     };
-    if (!fixture->op)
-        return sc_invalid("%s cannot be measured", problem->op);
     SC_TRY(sc_generator_facts(buffers->generator, problem, &fixture->facts));
-    if (!sc_problem_has(problem, SC_KEY_OUT))
-        fixture->facts.formats.y = fixture->facts.formats.x;
     SC_TRY(fixture->op->prepare(fixture));
-    SC_TRY(reserve_output(fixture));
-    if (fixture->op->draw)
-        SC_TRY(fixture->op->draw(fixture, 0, false));
+    SC_TRY(fixture->op->draw(fixture, 0, false));
     return buffers->device->driver->synchronise(buffers->device, buffers->stream);
 }
 
 void sc_fixture_free(sc_fixture *fixture) {
     if (fixture->state)
         fixture->op->release(fixture);
-    free(fixture->seen);
-    free(fixture->seen_again);
+    for (size_t i = 0; i < fixture->output_count; i++) {
+        free(fixture->outputs[i].seen);
+        free(fixture->outputs[i].seen_again);
+    }
     *fixture = (sc_fixture){0};
 }

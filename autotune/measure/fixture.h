@@ -6,28 +6,47 @@
 
 typedef struct sc_fixture sc_fixture;
 
-/* All that the tuner knows of an op. */
+/* A way to make operands and know the right answer. */
 typedef struct {
-    const char *name;
-    /* Sets `state`, `weights` and the shape of the output, and uploads the inputs that all draws share. */
+    /* Sets `state`, `draws` and `copies`, adds the outputs, and uploads the inputs that all draws share. */
     shapecut_status (*prepare)(sc_fixture *fixture);
     void (*release)(sc_fixture *fixture);
-    /* Uploads one of `draws` sets of activations. With `expect`, NULL for an op that has no output. */
+    /* Uploads one of `draws` sets of inputs. */
     shapecut_status (*draw)(sc_fixture *fixture, size_t number, bool outliers);
-    /* One row of the output for the latest draw. Returns the size that its values have before they cancel. */
-    double (*expect)(const sc_fixture *fixture, size_t row, double *values);
-    /* Launches through the runtime, on one copy of the weights. */
+    /* One row of an output for the latest draw. Returns the size that its values have before they cancel. */
+    double (*expect)(const sc_fixture *fixture, size_t output, size_t row, double *values);
+    /* Launches through the runtime, on one copy of the inputs. */
     shapecut_status (*launch)(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy);
     /* The kernel that `launch` runs. */
     shapecut_status (*kernel)(const sc_fixture *fixture, const shapecut_plan *plan, const char **label);
+    bool has_outliers; /* `draw` heeds that argument */
 } sc_fixture_op;
 
-extern const sc_fixture_op sc_linear_fixture, sc_glu_fixture, sc_glu_backward_fixture, sc_read_fixture;
+/* The first serves any op, from its schema and its reference in Lua. The product has its own, because Lua
+ * would take minutes to multiply a real layer. */
+extern const sc_fixture_op sc_schema_fixture, sc_linear_fixture;
 
 enum {
     SC_LEAST_OUTPUTS = 256, /* over which an error is taken */
-    SC_GUARD_BYTES = 16384, /* before and after the output */
+    SC_GUARD_BYTES = 16384, /* before and after each output */
 };
+
+/* An operand that kernels write, as dense rows. */
+typedef struct {
+    const char *name;
+    shapecut_access access;
+    sc_format format;
+    double tolerance; /* the largest relative L2 error; 0 if each value must be the nearest of the format */
+    size_t rows, columns;
+    size_t period; /* of the rows, which is needed only in a quantised format */
+    /* For an operand that is updated: the bytes that it starts with, over and over. */
+    const unsigned char *initial;
+    size_t initial_bytes;
+    /* Set by sc_fixture_add_output. */
+    char *memory;
+    size_t bytes;
+    unsigned char *seen, *seen_again; /* on the host, with the guard bands */
+} sc_output;
 
 struct sc_fixture {
     sc_buffers *buffers;
@@ -35,26 +54,32 @@ struct sc_fixture {
     void *state; /* the op's own */
     sc_problem problem;
     sc_facts facts;
-    bool rotates; /* there are enough copies of the weights to push each other out of the caches */
-    sc_input weights, x;
-    size_t rows, columns, draws; /* of the output, in facts.formats.y */
-    char *y;
-    size_t y_bytes, guard_bytes;
-    unsigned char *seen, *seen_again; /* on the host: the output between its guard bands */
+    bool rotates; /* there are enough copies of the inputs to push each other out of the caches */
+    size_t copies, draws;
+    sc_input weights, x; /* of a product, for its peers */
+    sc_output outputs[SC_MAX_OPERANDS];
+    size_t output_count, guard_bytes;
 };
 
 /* Fails with SHAPECUT_ERROR_INVALID if there is no reference for the problem's op. */
-shapecut_status sc_fixture_can_verify(const sc_problem *problem);
+shapecut_status sc_fixture_can_verify(sc_generator *generator, const sc_problem *problem);
 
-/* A buffers has one fixture at a time. Call sc_fixture_free whatever this returns. */
+/* The buffers hold one fixture at a time. Call sc_fixture_free whatever this returns. */
 shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, bool timed,
                                    sc_fixture *fixture);
 void sc_fixture_free(sc_fixture *fixture);
 
-/* For ops: how many copies of weights of this size the fixture needs. */
-size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes);
+/* Whether an output has no elements, so that there is nothing to time. */
+bool sc_fixture_is_empty(const sc_fixture *fixture);
 
-/* Something that computes the fixture's output: a plan of ours, or a peer. */
+/* For the two kinds of fixture. */
+size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes); /* of inputs of this size */
+shapecut_status sc_fixture_add_output(sc_fixture *fixture, sc_area area, sc_output output);
+/* `native` and `repacked` are dense matrices of whole tiles. */
+shapecut_status sc_fixture_repack(const sc_fixture *fixture, const sc_format *format, size_t rows,
+                                  size_t row_bytes, const unsigned char *native, unsigned char *repacked);
+
+/* Something that computes the fixture's outputs: a plan of ours, or a peer. */
 typedef struct {
     shapecut_status (*launch)(const void *state, const sc_fixture *fixture, size_t copy);
     const void *state;

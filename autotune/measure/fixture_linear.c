@@ -4,7 +4,6 @@
 #include "autotune/measure/fixture.h"
 #include "autotune/measure/floats.h"
 #include "autotune/measure/gating.h"
-#include "runtime/ops/linear.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -16,6 +15,7 @@ enum {
     RUN_ELEMENTS = 32,      /* a row is made of runs of the sample that are at least this long */
     RESIDUAL_PERIOD = 4099, /* in elements */
     OUTLIERS_PER_ROW = 3,
+    SCALE_BLOCK = 128, /* rows and columns that share a scale under scales=block */
 };
 
 static const double EPSILON = 0.03125; /* large enough to be missed */
@@ -29,7 +29,10 @@ typedef struct {
 typedef struct {
     size_t n; /* rows of W: with a gate, two matrices are stacked */
     size_t k, w_rows, x_rows;
-    uint64_t norm, act; /* as their slots have them */
+    size_t batch, columns; /* of y */
+    const sc_format *x, *w, *y;
+    bool norm, adds_residual;
+    uint64_t act; /* as kernels number it */
     sc_sample sample;
     size_t run_blocks;
     sc_input bias, scales, gains, residual;
@@ -61,36 +64,18 @@ static void compose_row(const linear_state *state, size_t row, unsigned char *by
     }
 }
 
-static shapecut_status repack(const sc_fixture *fixture, const unsigned char *native,
-                              unsigned char *repacked) {
-    const linear_state *state = fixture->state;
-    const sc_format *format = &fixture->facts.formats.w;
-    const size_t row_bytes = sc_format_bytes(format, fixture->problem.k);
-    const size_t width = sc_format_bytes(format, format->tile_length), tile_bytes = width * format->tile_rows;
-    uint32_t *order = sc_allocate(tile_bytes, sizeof *order);
-    size_t *offsets = sc_allocate(tile_bytes, sizeof *offsets);
-    const shapecut_status status = sc_generator_repack_order(fixture->buffers->generator, format, order);
-    for (size_t i = 0; i < tile_bytes; i++)
-        offsets[i] = order[i] / width * row_bytes + order[i] % width;
-    for (size_t row = 0; status == SHAPECUT_OK && row < state->w_rows; row += format->tile_rows)
-        for (size_t column = 0; column < row_bytes; column += width)
-            for (size_t i = 0; i < tile_bytes; i++)
-                *repacked++ = native[row * row_bytes + column + offsets[i]];
-    free(offsets);
-    free(order);
-    return status;
-}
-
 static shapecut_status upload_weights(sc_fixture *fixture, bool repacked) {
     const linear_state *state = fixture->state;
-    const size_t row_bytes = sc_format_bytes(&fixture->facts.formats.w, fixture->problem.k);
+    const size_t row_bytes = sc_format_bytes(state->w, (int64_t)state->k);
     const size_t bytes = state->n * row_bytes, period = state->w_rows * row_bytes;
     SC_TRY(sc_buffers_input(fixture->buffers, SC_AREA_W, bytes, sc_fixture_copies(fixture, bytes),
                             &fixture->weights));
     unsigned char *rows = sc_allocate(period, repacked ? 2 : 1);
     for (size_t row = 0; row < state->w_rows; row++)
         compose_row(state, row, rows + row * row_bytes, NULL);
-    shapecut_status status = repacked ? repack(fixture, rows, rows + period) : SHAPECUT_OK;
+    shapecut_status status =
+        repacked ? sc_fixture_repack(fixture, state->w, state->w_rows, row_bytes, rows, rows + period)
+                 : SHAPECUT_OK;
     if (status == SHAPECUT_OK)
         status =
             sc_buffers_upload(fixture->buffers, &fixture->weights, repacked ? rows + period : rows, period);
@@ -117,22 +102,21 @@ static shapecut_status upload_random(sc_fixture *fixture, sc_area area, const sc
  * gains of the norm become factors of the columns. */
 static shapecut_status upload_fused(sc_fixture *fixture) {
     linear_state *state = fixture->state;
-    const sc_operand_formats *formats = &fixture->facts.formats;
     const double size = fmin(1000, 1 + sqrt((double)state->k) / 2);
-    if (fixture->problem.bias)
-        SC_TRY(upload_random(fixture, SC_AREA_BIAS, &formats->x, state->n, state->n, size, &state->bias,
+    if (sc_problem_number(&fixture->problem, "bias"))
+        SC_TRY(upload_random(fixture, SC_AREA_BIAS, state->x, state->n, state->n, size, &state->bias,
                              state->bias_values));
-    if (fixture->problem.residual)
-        SC_TRY(upload_random(fixture, SC_AREA_RESIDUAL, &formats->y, fixture->rows * fixture->columns,
+    if (state->adds_residual)
+        SC_TRY(upload_random(fixture, SC_AREA_RESIDUAL, state->y, state->batch * state->columns,
                              RESIDUAL_PERIOD, state->act ? fmin(1000, size * size) : size, &state->residual,
                              state->residual_values));
     if (!state->norm)
         return SHAPECUT_OK;
     double *gains = sc_allocate(state->k, sizeof *gains);
     const shapecut_status status =
-        upload_random(fixture, SC_AREA_GAINS, &formats->x, state->k, state->k, 1, &state->gains, gains);
+        upload_random(fixture, SC_AREA_GAINS, state->x, state->k, state->k, 1, &state->gains, gains);
     for (size_t i = 0; i < state->k; i++)
-        state->column_factors[i] *= gains[i] + (strcmp(fixture->problem.norm, "rms1p") == 0);
+        state->column_factors[i] *= gains[i] + (sc_problem_is(&fixture->problem, "norm", "rms1p"));
     free(gains);
     return status;
 }
@@ -143,21 +127,23 @@ static void draw_factors(double *factors, size_t count, size_t sharing, uint64_t
         factors[i] = i % sharing ? factors[i - 1] : floor(sc_random_between(&random, 512, 1280)) / 1024;
 }
 
-static shapecut_status upload_scales(sc_fixture *fixture, sc_scaling scaling) {
+static shapecut_status upload_scales(sc_fixture *fixture) {
     linear_state *state = fixture->state;
-    const bool blocks = scaling == SC_SCALING_BLOCK;
-    const size_t rows_sharing = blocks ? SC_SCALE_BLOCK : scaling == SC_SCALING_ROW ? 1 : SIZE_MAX;
-    const size_t across = blocks ? (state->k + SC_SCALE_BLOCK - 1) / SC_SCALE_BLOCK : 1;
-    const size_t count = (size_t)sc_linear_scale_count(scaling, (int64_t)state->n, fixture->problem.k);
+    const bool blocks = sc_problem_is(&fixture->problem, "scales", "block");
+    const size_t rows_sharing = blocks                                              ? SCALE_BLOCK
+                                : sc_problem_is(&fixture->problem, "scales", "row") ? 1
+                                                                                    : SIZE_MAX;
+    const size_t across = blocks ? (state->k + SCALE_BLOCK - 1) / SCALE_BLOCK : 1;
+    const size_t count = rows_sharing == SIZE_MAX ? 1 : (state->n + rows_sharing - 1) / rows_sharing * across;
     draw_factors(state->row_factors, state->n, rows_sharing, 3);
     if (blocks)
-        draw_factors(state->column_factors, state->k, SC_SCALE_BLOCK, 4);
+        draw_factors(state->column_factors, state->k, SCALE_BLOCK, 4);
     SC_TRY(sc_buffers_input(fixture->buffers, SC_AREA_SCALES, count * sizeof(float), 1, &state->scales));
     float *scales = sc_allocate(count, sizeof *scales);
     for (size_t row = 0; row * across < count; row++)
         for (size_t column = 0; column < across; column++)
-            scales[row * across + column] = (float)(state->row_factors[row * rows_sharing] *
-                                                    state->column_factors[column * SC_SCALE_BLOCK]);
+            scales[row * across + column] =
+                (float)(state->row_factors[row * rows_sharing] * state->column_factors[column * SCALE_BLOCK]);
     const shapecut_status status =
         sc_buffers_upload(fixture->buffers, &state->scales, scales, state->scales.bytes);
     free(scales);
@@ -173,35 +159,41 @@ static double *ones(size_t count) {
 
 static shapecut_status prepare(sc_fixture *fixture) {
     const sc_problem *problem = &fixture->problem;
-    const sc_operand_formats *formats = &fixture->facts.formats;
-    const bool repacked = strcmp(problem->layout, "repacked") == 0;
-    const size_t tile = repacked ? formats->w.tile_rows : 1;
+    const bool repacked = sc_problem_is(problem, "layout", "repacked");
     linear_state *state = fixture->state = sc_allocate(1, sizeof *state);
-    fixture->rows = (size_t)problem->batch;
-    const sc_values values = sc_problem_values(problem);
-    fixture->columns = (size_t)problem->n;
-    state->n = values.slots[SC_SLOT_ROWS];
-    state->norm = values.slots[SC_SLOT_NORM];
-    state->act = values.slots[SC_SLOT_ACT];
-    state->k = (size_t)problem->k;
+    state->batch = (size_t)sc_problem_number(problem, "batch");
+    state->columns = (size_t)sc_problem_number(problem, "n");
+    state->x = sc_facts_format(&fixture->facts, "x");
+    state->w = sc_facts_format(&fixture->facts, "w");
+    state->y = sc_facts_format(&fixture->facts, "y");
+    state->norm = !sc_problem_is(problem, "norm", "none");
+    state->adds_residual = sc_problem_number(problem, "residual");
+    state->act = fixture->facts.signature.values.slots[sc_op_slot(problem->op, "act")];
+    state->n = state->columns * (state->act ? 2 : 1);
+    const size_t tile = repacked ? state->w->tile_rows : 1;
+    state->k = (size_t)sc_problem_number(problem, "k");
     state->w_rows = at_most(state->n, (W_PERIOD + tile - 1) / tile * tile);
-    state->x_rows = at_most(fixture->rows, X_PERIOD);
-    state->run_blocks = (RUN_ELEMENTS + formats->w.block_elements - 1) / formats->w.block_elements;
-    const size_t outputs = at_most(state->w_rows, fixture->columns) * state->x_rows;
+    state->x_rows = at_most(state->batch, X_PERIOD);
+    state->run_blocks = (RUN_ELEMENTS + state->w->block_elements - 1) / state->w->block_elements;
+    const size_t outputs = at_most(state->w_rows, state->columns) * state->x_rows;
     /* A few large values make up most of a gated output, so its rounding takes more of them to average out.
      */
     const size_t wanted = (size_t)SC_LEAST_OUTPUTS * (state->act ? 8 : 1);
     fixture->draws = outputs ? (wanted + outputs - 1) / outputs : 1;
     state->draws = sc_allocate(2 * fixture->draws, sizeof *state->draws);
-    SC_TRY(sc_buffers_sample(fixture->buffers, &formats->w, &state->sample));
+    SC_TRY(sc_buffers_sample(fixture->buffers, state->w, &state->sample));
     SC_TRY(upload_weights(fixture, repacked));
     state->bias_values = sc_allocate(state->n, sizeof(double));
     state->row_factors = ones(state->n);
     state->column_factors = ones(state->k);
-    if (formats->w.scaled)
-        SC_TRY(upload_scales(fixture, (sc_scaling)values.slots[SC_SLOT_SCALING]));
+    if (state->w->scaled)
+        SC_TRY(upload_scales(fixture));
     SC_TRY(upload_fused(fixture));
-    return sc_buffers_input(fixture->buffers, SC_AREA_X, fixture->rows * state->k * formats->x.block_bytes, 1,
+    fixture->copies = fixture->weights.copies;
+    SC_TRY(sc_fixture_add_output(fixture, SC_AREA_Y,
+                                 (sc_output){"y", SHAPECUT_WRITE, *state->y, fixture->facts.tolerance,
+                                             state->batch, .columns = state->columns}));
+    return sc_buffers_input(fixture->buffers, SC_AREA_X, state->batch * state->k * state->x->block_bytes, 1,
                             &fixture->x);
 }
 
@@ -238,7 +230,7 @@ static double dot(const double *a, const double *b, size_t count) {
 static void draw_row(const sc_fixture *fixture, uint64_t *random, bool outliers, unsigned char *bytes,
                      double *values) {
     const linear_state *state = fixture->state;
-    const sc_format *format = &fixture->facts.formats.x;
+    const sc_format *format = state->x;
     for (size_t i = 0; i < state->k; i++)
         values[i] = sc_float_write(format, sc_random_between(random, -1, 1), bytes + i * format->block_bytes);
     for (int i = 0; outliers && state->k && i < OUTLIERS_PER_ROW; i++) {
@@ -253,7 +245,7 @@ static void draw_row(const sc_fixture *fixture, uint64_t *random, bool outliers,
 
 static void make_activations(const sc_fixture *fixture, size_t number, bool outliers, activations *made) {
     const linear_state *state = fixture->state;
-    const size_t k = state->k, row_bytes = k * fixture->facts.formats.x.block_bytes;
+    const size_t k = state->k, row_bytes = k * state->x->block_bytes;
     double *x = sc_allocate(state->x_rows * k, sizeof *x), *w = sc_allocate(k, sizeof *w);
     made->x = sc_allocate(state->x_rows, row_bytes);
     made->products = sc_allocate(state->x_rows * state->w_rows, sizeof(double));
@@ -280,22 +272,22 @@ static shapecut_status draw(sc_fixture *fixture, size_t number, bool outliers) {
         make_activations(fixture, number, outliers, wanted);
     state->current = wanted;
     return sc_buffers_upload(fixture->buffers, &fixture->x, wanted->x,
-                             state->x_rows * state->k * fixture->facts.formats.x.block_bytes);
+                             state->x_rows * state->k * state->x->block_bytes);
 }
 
 static double product_at(const linear_state *state, const double *products, size_t i) {
     return products[(uint32_t)i % (uint32_t)state->w_rows] * state->row_factors[i] + state->bias_values[i];
 }
 
-static double expect(const sc_fixture *fixture, size_t row, double *values) {
+static double expect(const sc_fixture *fixture, size_t, size_t row, double *values) {
     const linear_state *state = fixture->state;
-    const size_t n = fixture->columns;
+    const size_t n = state->columns;
     const double *products = state->current->products + row % state->x_rows * state->w_rows;
     for (size_t i = 0; i < n; i++)
         values[i] = product_at(state, products, i);
     for (size_t i = 0; state->act && i < n; i++)
         values[i] = sc_activation(state->act, values[i]) * product_at(state, products, n + i);
-    for (size_t i = 0; fixture->problem.residual && i < n; i++)
+    for (size_t i = 0; state->adds_residual && i < n; i++)
         values[i] += state->residual_values[(row * n + i) % RESIDUAL_PERIOD];
     const double size = state->current->norms[row % state->x_rows] * state->sample.rms;
     return state->act ? size * size : size;
@@ -305,11 +297,11 @@ static shapecut_linear_args arguments(const sc_fixture *fixture, size_t copy) {
     const linear_state *state = fixture->state;
     return (shapecut_linear_args){
         .size = sizeof(shapecut_linear_args),
-        .batch = fixture->problem.batch,
+        .batch = (int64_t)state->batch,
         .x = fixture->x.memory,
         .w = fixture->weights.memory + copy * fixture->weights.stride,
         .bias = state->bias.memory,
-        .y = fixture->y,
+        .y = fixture->outputs[0].memory,
         .scales = (const void *)state->scales.memory,
         .norm_weight = state->gains.memory,
         .epsilon = EPSILON,
@@ -327,4 +319,5 @@ static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *pl
     return shapecut_linear_kernel(plan, &args, label);
 }
 
-const sc_fixture_op sc_linear_fixture = {"linear", prepare, release, draw, expect, launch, kernel};
+const sc_fixture_op sc_linear_fixture = {
+    prepare, release, draw, expect, launch, kernel, .has_outliers = true};

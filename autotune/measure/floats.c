@@ -6,6 +6,16 @@
 
 enum { HALF_SIGN = 0x8000, HALF_INFINITY = 0x7C00, HALF_SHIFT = 13 };
 
+const sc_format sc_byte_format = {.name = "(byte)", .block_elements = 1, .block_bytes = 1, .alignment = 1};
+
+bool sc_format_is_integer(const sc_format *format) {
+    return strcmp(format->name, "i32") == 0 || strcmp(format->name, sc_byte_format.name) == 0;
+}
+
+bool sc_format_is_plain(const sc_format *format) {
+    return sc_format_is_integer(format) || sc_word_is_listed("bf16, f16, f32", format->name);
+}
+
 static bool is_half(const sc_format *format) {
     return strcmp(format->name, "f16") == 0;
 }
@@ -26,7 +36,11 @@ static double from_half(uint32_t bits) {
 
 void sc_floats_read(const sc_format *format, const void *from, size_t count, double *values) {
     const uint16_t *narrow = from;
-    if (format->block_bytes == sizeof(float))
+    if (sc_format_is_integer(format))
+        for (size_t i = 0; i < count; i++)
+            values[i] =
+                format->block_bytes == 1 ? ((const unsigned char *)from)[i] : ((const int32_t *)from)[i];
+    else if (format->block_bytes == sizeof(float))
         for (size_t i = 0; i < count; i++)
             values[i] = ((const float *)from)[i];
     else if (is_half(format))
@@ -47,6 +61,40 @@ double sc_float_write(const sc_format *format, double value, void *to) {
     bits = half ? (bits >> 16 & HALF_SIGN) | (bits >> HALF_SHIFT & (HALF_SIGN - 1)) : bits >> 16;
     *(uint16_t *)to = (uint16_t)bits;
     return half ? from_half(bits) : from_bits(bits << 16);
+}
+
+/* Ties go to the even number. */
+static double nearest_float(double value, int mantissa_bits, int least_exponent, double largest) {
+    if (!isfinite(value) || value == 0)
+        return value;
+    const int exponent = (ilogb(value) > least_exponent ? ilogb(value) : least_exponent) - mantissa_bits;
+    const double rounded = ldexp(nearbyint(ldexp(value, -exponent)), exponent);
+    return fabs(rounded) > largest ? copysign(INFINITY, value) : rounded;
+}
+
+/* Integers wrap around. */
+static void write_integers(size_t bytes, double *values, size_t count, unsigned char *to) {
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t bits = (uint32_t)llrint(values[i]);
+        values[i] = bytes == 1 ? (double)(unsigned char)bits : (double)(int32_t)bits;
+        if (to)
+            memcpy(to + i * bytes, &bits, bytes);
+    }
+}
+
+void sc_floats_write_nearest(const sc_format *format, double *values, size_t count, void *to) {
+    if (sc_format_is_integer(format)) {
+        write_integers(format->block_bytes, values, count, to);
+        return;
+    }
+    const bool half = is_half(format);
+    const int mantissa_bits = half ? 10 : format->block_bytes == 2 ? 7 : 23;
+    const double largest = sc_float_largest(format);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = nearest_float(values[i], mantissa_bits, half ? -14 : -126, largest);
+        if (to) /* the fields of an infinity or a NaN carry over too */
+            sc_float_write(format, values[i], (char *)to + i * format->block_bytes);
+    }
 }
 
 double sc_float_largest(const sc_format *format) {

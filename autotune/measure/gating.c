@@ -15,11 +15,3 @@ static double gate(uint64_t act, double x) {
 double sc_activation(uint64_t act, double x) {
     return x * gate(act, x);
 }
-
-double sc_activation_slope(uint64_t act, double x) {
-    const double open = gate(act, x);
-    if (act == GELU)
-        return open + x * exp(-x * x / 2) / sqrt(2 * M_PI);
-    return open +
-           x * open * (1 - open) * (act == GELU_TANH ? 2 * sqrt(2 / M_PI) * (1 + 3 * CUBIC * x * x) : 1);
-}

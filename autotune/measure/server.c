@@ -75,7 +75,7 @@ static shapecut_status prepare(measurer *state, const sc_message *request) {
         SC_TRY(sc_cublas_open(&state->buffers, &state->blas));
     const bool timed = flag_of(request, "time");
     if (state->prepared && (state->timed || !timed) &&
-        !(sc_problem_mismatch(&state->fixture.problem, &problem) & ~SC_KEY_BIT(SC_KEY_LAUNCH)))
+        !(sc_problem_mismatch(&state->fixture.problem, &problem) & ~sc_problem_bit(&problem, "launch")))
         return SHAPECUT_OK;
     state->prepared = false;
     sc_fixture_free(&state->fixture);

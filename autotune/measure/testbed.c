@@ -127,7 +127,7 @@ shapecut_status sc_testbed_bandwidth(sc_testbed *testbed, double *bandwidth) {
         bytes /= 2;
     sc_shape shape = {0};
     SC_TRY(sc_problem_begin(&shape.problem, "read"));
-    SC_TRY(sc_problem_set_number(&shape.problem, SC_KEY_N, bytes));
+    SC_TRY(sc_problem_set_number(&shape.problem, "n", bytes));
     SC_TRY(sc_problem_finish(&shape.problem));
     sc_buffer pack = {0};
     sc_reading reading = {0};

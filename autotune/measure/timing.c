@@ -53,7 +53,7 @@ static shapecut_status capture(const sc_fixture *fixture, sc_launcher launcher, 
     SC_TRY(device->driver->capture_begin(device, fixture->buffers->stream));
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 0; status == SHAPECUT_OK && i < launches; i++)
-        status = launcher.launch(launcher.state, fixture, i % fixture->weights.copies);
+        status = launcher.launch(launcher.state, fixture, i % fixture->copies);
     char *cause = sc_sprintf("%s", shapecut_last_error());
     const shapecut_status ended = device->driver->capture_end(device, fixture->buffers->stream, graph);
     if (status != SHAPECUT_OK)
@@ -85,11 +85,11 @@ static shapecut_status replay(const sc_buffers *buffers, void *graph, double lau
 
 shapecut_status sc_time(const sc_fixture *fixture, sc_launcher launcher, double leader, sc_result *result) {
     const sc_device *device = fixture->buffers->device;
-    if (!fixture->y_bytes) /* nothing is launched */
+    if (sc_fixture_is_empty(fixture))
         return SHAPECUT_OK;
     if (device->driver->emulated)
         return time_by_clock(fixture, launcher, leader, result);
-    const size_t copies = fixture->weights.copies;
+    const size_t copies = fixture->copies;
     const size_t launches = (LEAST_LAUNCHES + copies - 1) / copies * copies;
     void *graph = NULL;
     shapecut_status status = capture(fixture, launcher, launches, &graph);

@@ -60,7 +60,8 @@ typedef SC_LIST(panel) panel_list;
 /* ---- From rows to panels ---- */
 
 static panel *panel_of(panel_list *panels, const sc_shape *shape) {
-    const unsigned within = SC_KEY_BIT(SC_KEY_BATCH) | SC_KEY_BIT(SC_KEY_LAUNCH);
+    const unsigned within =
+        sc_problem_bit(&shape->problem, "batch") | sc_problem_bit(&shape->problem, "launch");
     for (size_t i = 0; i < panels->count; i++)
         if (!(sc_problem_mismatch(&panels->items[i].first->problem, &shape->problem) & ~within))
             return &panels->items[i];
@@ -85,8 +86,8 @@ static column *column_of(panel *owner, int64_t batch) {
 
 static void add_row(panel_list *panels, const sc_bench_row *row) {
     const sc_problem *problem = &row->shape->problem;
-    column *into = column_of(panel_of(panels, row->shape), problem->batch);
-    const int mode = strcmp(problem->launch, "chained") == 0 ? CHAINED : PLAIN;
+    column *into = column_of(panel_of(panels, row->shape), sc_problem_number(problem, "batch"));
+    const int mode = sc_problem_is(problem, "launch", "chained") ? CHAINED : PLAIN;
     into->times[mode] = row->ours.result.microseconds;
     into->failed[mode] = !sc_verdict_is_right(row->ours.result.verdict);
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
@@ -144,12 +145,14 @@ static void add_label(sc_buffer *svg, const char *look, int x, int y, const char
 /* "4096 × 14336" over "bf16 weights=q4_k", after the shape's name if it has one. */
 static void add_titles(sc_buffer *svg, const sc_shape *shape) {
     sc_problem problem = shape->problem;
-    SC_SET_TEXT(problem.launch, "plain");
+    sc_problem_put_word(&problem, "launch", "plain");
     const sc_spelling spelling = sc_problem_spell(&problem);
     const char *types = strstr(spelling.text, "dtype=");
-    char *title = strcmp(problem.op, "linear") == 0
-                      ? sc_sprintf("%" PRId64 " \u00d7 %" PRId64 "  %s", problem.n, problem.k, shape->name)
-                      : sc_sprintf("%s n=%" PRId64 "  %s", problem.op, problem.n, shape->name);
+    char *title = strcmp(problem.op->name, "linear") == 0
+                      ? sc_sprintf("%" PRId64 " \u00d7 %" PRId64 "  %s", sc_problem_number(&problem, "n"),
+                                   sc_problem_number(&problem, "k"), shape->name)
+                      : sc_sprintf("%s n=%" PRId64 "  %s", problem.op->name, sc_problem_number(&problem, "n"),
+                                   shape->name);
     add_label(svg, "title", 0, LINE, title, LONGEST_TITLE);
     add_label(svg, "subtitle", 0, 2 * LINE, types ? types + strlen("dtype=") : "", LONGEST_SUBTITLE);
     free(title);

@@ -9,7 +9,7 @@
 #define SUFFIX "_us"
 
 static const char *const titles[] = {"format", "n", "k", "batch", NULL};
-static const sc_key keys[] = {SC_KEY_WEIGHTS, SC_KEY_N, SC_KEY_K, SC_KEY_BATCH};
+static const char *const keys[] = {"weights", "n", "k", "batch"};
 static const sc_table_kind kind = {"a table of times", "the columns format and n", .most_bytes = 16 << 20,
                                    .most_rows = 10000, .required = titles};
 
@@ -21,8 +21,10 @@ typedef struct {
 double sc_peer_find(const sc_peer *peer, const sc_problem *problem) {
     for (size_t i = 0; i < peer->times.count; i++) {
         const sc_problem *other = &peer->times.items[i].problem;
-        if (other->n == problem->n && other->k == problem->k && other->batch == problem->batch &&
-            strcmp(other->weights, problem->weights) == 0)
+        unsigned named = 0;
+        for (size_t key = 0; key < SC_COUNT(keys); key++)
+            named |= sc_problem_bit(other, keys[key]);
+        if (!(sc_problem_mismatch(other, problem) & named))
             return peer->times.items[i].microseconds;
     }
     return 0;

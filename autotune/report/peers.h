@@ -3,7 +3,7 @@
 #define SC_PEERS_H
 
 #include "gen/support/buffer.h"
-#include "runtime/base/problem.h"
+#include "runtime/schema/problem.h"
 
 typedef struct {
     sc_problem problem; /* only its weights and dimensions count */

@@ -25,11 +25,17 @@ static bool is_known(const sc_report *report, sc_yardstick yardstick) {
     return false;
 }
 
+/* An op that has no launch modes is always plain. */
+static bool is_in_mode(const sc_problem *problem, int mode) {
+    return sc_problem_bit(problem, "launch") ? sc_problem_is(problem, "launch", modes[mode]) : mode == 0;
+}
+
 /* The row for the same problem in a launch mode, or NULL. */
 static const sc_bench_row *in_mode(const sc_report *report, const sc_bench_row *row, int mode) {
     for (const sc_bench_row *other = report->rows; other < report->rows + report->count; other++)
-        if (strcmp(other->shape->problem.launch, modes[mode]) == 0 &&
-            !(sc_problem_mismatch(&other->shape->problem, &row->shape->problem) & ~SC_KEY_BIT(SC_KEY_LAUNCH)))
+        if (is_in_mode(&other->shape->problem, mode) &&
+            !(sc_problem_mismatch(&other->shape->problem, &row->shape->problem) &
+              ~sc_problem_bit(&row->shape->problem, "launch")))
             return other;
     return NULL;
 }
@@ -56,7 +62,7 @@ static void add_problem(const sc_report *report, const sc_bench_row *row, sc_tab
     if (pair[0] && pair[0] != row)
         return;
     sc_problem problem = row->shape->problem;
-    SC_SET_TEXT(problem.launch, modes[0]);
+    sc_problem_put_word(&problem, "launch", modes[0]);
     sc_table_printer_cell(printer, "%s", sc_problem_spell(&problem).text);
     for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
         if (yardstick_name(report, yardstick))
@@ -76,8 +82,9 @@ static void add_problem(const sc_report *report, const sc_bench_row *row, sc_tab
 }
 
 static bool same_types(const sc_problem *a, const sc_problem *b) {
-    const unsigned types = SC_KEY_BIT(SC_KEY_DTYPE) | SC_KEY_BIT(SC_KEY_WEIGHTS) | SC_KEY_BIT(SC_KEY_LAYOUT);
-    return !(sc_problem_mismatch(a, b) & types);
+    const unsigned types =
+        sc_problem_bit(a, "dtype") | sc_problem_bit(a, "weights") | sc_problem_bit(a, "layout");
+    return a->op == b->op && !(sc_problem_mismatch(a, b) & types);
 }
 
 /* The problems with the types of `like`, at one batch or at SMALL_BATCHES. */
@@ -92,9 +99,9 @@ static void add_mean(const sc_report *report, sc_yardstick yardstick, group memb
     const sc_problem *worst_problem = NULL;
     for (const sc_bench_row *row = report->rows; row < report->rows + report->count; row++) {
         const sc_problem *problem = &row->shape->problem;
-        if (!same_types(problem, members.like) || strcmp(problem->launch, modes[mode]) != 0 ||
-            (members.batch == SMALL_BATCHES ? problem->batch > SMALL_BATCH
-                                            : problem->batch != members.batch) ||
+        if (!same_types(problem, members.like) || !is_in_mode(problem, mode) ||
+            (members.batch == SMALL_BATCHES ? sc_problem_number(problem, "batch") > SMALL_BATCH
+                                            : sc_problem_number(problem, "batch") != members.batch) ||
             !(row->others[yardstick] > 0 && row->ours.result.microseconds > 0))
             continue;
         const double ratio = row->others[yardstick] / row->ours.result.microseconds;
@@ -107,17 +114,17 @@ static void add_mean(const sc_report *report, sc_yardstick yardstick, group memb
     }
     sc_table_printer_number(printer, worst_problem ? exp(logs / count) : 0);
     if (worst_problem)
-        sc_table_printer_cell(printer, "%.2f (%" PRId64 "x%" PRId64 ")", worst, worst_problem->n,
-                              worst_problem->k);
+        sc_table_printer_cell(printer, "%.2f (%" PRId64 "x%" PRId64 ")", worst,
+                              sc_problem_number(worst_problem, "n"), sc_problem_number(worst_problem, "k"));
     else
         sc_table_printer_cell(printer, "-");
 }
 
 static void add_group(const sc_report *report, sc_yardstick yardstick, group members,
                       sc_table_printer *printer) {
-    sc_table_printer_cell(printer, "%s", members.like->dtype);
-    sc_table_printer_cell(printer, "%s", members.like->weights);
-    sc_table_printer_cell(printer, "%s", members.like->layout);
+    sc_table_printer_cell(printer, "%s", sc_problem_word(members.like, "dtype"));
+    sc_table_printer_cell(printer, "%s", sc_problem_word(members.like, "weights"));
+    sc_table_printer_cell(printer, "%s", sc_problem_word(members.like, "layout"));
     if (members.batch == SMALL_BATCHES)
         sc_table_printer_cell(printer, "1-%d", SMALL_BATCH);
     else
@@ -132,8 +139,9 @@ static int64_t next_batch(const sc_report *report, const sc_problem *like, int64
     int64_t next = 0;
     for (size_t i = 0; i < report->count; i++) {
         const sc_problem *problem = &report->rows[i].shape->problem;
-        if (same_types(problem, like) && problem->batch > after && (!next || problem->batch < next))
-            next = problem->batch;
+        if (same_types(problem, like) && sc_problem_number(problem, "batch") > after &&
+            (!next || sc_problem_number(problem, "batch") < next))
+            next = sc_problem_number(problem, "batch");
     }
     return next;
 }
@@ -189,27 +197,63 @@ static void add_time(sc_buffer *text, double microseconds) {
     sc_buffer_printf(text, ",");
 }
 
+#define FIXED_KEYS "n, k, batch, dtype, weights, launch, layout, bias, out, scales, norm, glu, residual, act"
+
+/* The other keys that some row gives a value follow the fixed columns. */
+static void list_other_keys(const sc_report *report, sc_strings *names) {
+    for (const sc_bench_row *row = report->rows; row < report->rows + report->count; row++) {
+        const sc_problem *problem = &row->shape->problem;
+        for (int key = 0; key < problem->op->key_count; key++) {
+            const char *name = problem->op->keys[key].name;
+            bool listed = sc_word_is_listed(FIXED_KEYS, name) || sc_problem_omits(problem, key);
+            for (size_t i = 0; i < names->count; i++)
+                listed |= strcmp(names->items[i], name) == 0;
+            if (!listed)
+                sc_strings_add(names, name);
+        }
+    }
+}
+
+static void add_other_keys(const sc_strings *names, const sc_problem *problem, sc_buffer *text) {
+    for (size_t i = 0; i < names->count; i++) {
+        const int key = sc_op_key(problem->op, names->items[i]);
+        sc_buffer_printf(text, ",%s", key == SC_NONE ? "" : sc_problem_spell_value(problem, key).word);
+    }
+    sc_buffer_printf(text, "\n");
+}
+
 void sc_report_csv(const sc_report *report, sc_buffer *text) {
+    sc_strings others = {0};
+    list_other_keys(report, &others);
     sc_buffer_printf(text,
                      "device,op,n,k,batch,dtype,weights,launch,us,floor_us,cublas_us,cublaslt_us,peer_us,"
-                     "kernel,layout,bias,out,scales,norm,glu,residual,act,error,status,name\n");
+                     "kernel,layout,bias,out,scales,norm,glu,residual,act,error,status,name");
+    for (size_t i = 0; i < others.count; i++)
+        sc_buffer_printf(text, ",%s", others.items[i]);
+    sc_buffer_printf(text, "\n");
     for (const sc_bench_row *row = report->rows; row < report->rows + report->count; row++) {
         const sc_problem *problem = &row->shape->problem;
         const sc_result *result = &row->ours.result;
         add_text(text, report->device, ",");
-        sc_buffer_printf(text, "%s,%" PRId64 ",%" PRId64 ",%" PRId64 ",%s,%s,%s,", problem->op, problem->n,
-                         problem->k, problem->batch, problem->dtype, problem->weights, problem->launch);
+        sc_buffer_printf(text, "%s,%" PRId64 ",%" PRId64 ",%" PRId64 ",%s,%s,%s,", problem->op->name,
+                         sc_problem_number(problem, "n"), sc_problem_number(problem, "k"),
+                         sc_problem_number(problem, "batch"), sc_problem_word(problem, "dtype"),
+                         sc_problem_word(problem, "weights"), sc_problem_word(problem, "launch"));
         add_time(text, result->microseconds);
         for (sc_yardstick yardstick = 0; yardstick < SC_YARDSTICK_COUNT; yardstick++)
             add_time(text, row->others[yardstick]);
         add_text(text, row->ours.kernel, ",");
-        sc_buffer_printf(text, "%s,%" PRId64 ",%s,%s,", problem->layout, problem->bias, problem->out,
-                         problem->scales);
-        sc_buffer_printf(text, "%s,%s,%" PRId64 ",%s,", problem->norm, problem->glu, problem->residual,
-                         problem->act);
+        sc_buffer_printf(text, "%s,%" PRId64 ",%s,%s,", sc_problem_word(problem, "layout"),
+                         sc_problem_number(problem, "bias"), sc_problem_word(problem, "out"),
+                         sc_problem_word(problem, "scales"));
+        sc_buffer_printf(text, "%s,%s,%" PRId64 ",%s,", sc_problem_word(problem, "norm"),
+                         sc_problem_word(problem, "glu"), sc_problem_number(problem, "residual"),
+                         sc_problem_word(problem, "act"));
         if (sc_verdict_is_right(result->verdict))
             sc_buffer_printf(text, "%.2e", result->error);
         sc_buffer_printf(text, ",%s,", sc_verdict_name(result->verdict));
-        add_text(text, row->shape->name, "\n");
+        add_text(text, row->shape->name, "");
+        add_other_keys(&others, problem, text);
     }
+    sc_strings_free(&others);
 }

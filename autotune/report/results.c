@@ -23,10 +23,10 @@ static shapecut_status read_time(const sc_table_reader *row, const char *title, 
 /* Every row has every column, so those that are no keys of its op are passed over. */
 static shapecut_status read_problem(const sc_table_reader *row, sc_problem *problem) {
     SC_TRY(sc_problem_begin(problem, sc_table_reader_cell(row, "op")));
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
-        const char *value = sc_table_reader_cell(row, sc_key_name(key));
-        if (*value && sc_problem_has(problem, key))
-            SC_TRY(sc_problem_set_cell(problem, key, value));
+    for (const sc_key *key = problem->op->keys; key < problem->op->keys + problem->op->key_count; key++) {
+        const char *value = sc_table_reader_cell(row, key->name);
+        if (*value)
+            SC_TRY(sc_problem_set_cell(problem, key->name, value));
     }
     return sc_problem_finish(problem);
 }

@@ -31,7 +31,7 @@ static size_t restrict_space(sc_problem_search *search, const sc_search_options 
     for (size_t i = 0; i < search->strategy.space.count; i++) {
         const sc_point *point = &search->strategy.space.points[i];
         search->strategy.entries[i].excluded =
-            options->family && strcmp(options->family, point->variant.family) != 0;
+            options->family && !sc_op_same_family(search->shape->problem.op, options->family, point->text);
         if (!search->strategy.entries[i].excluded) {
             sc_buffer_printf(&text, "\n%s", point->text);
             allowed++;

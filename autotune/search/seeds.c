@@ -33,20 +33,12 @@ void sc_seeds_set(sc_seeds *seeds, const sc_problem *problem, const char *varian
 }
 
 /* A dimension weighs this much for each doubling, and any other key for differing at all. */
-static double weight(sc_key key) {
-    switch (key) {
-    case SC_KEY_N:
-    case SC_KEY_K:
+static double weight(const sc_key *key) {
+    if (key->kind == SC_DIMENSION)
         return 4;
-    case SC_KEY_BATCH:
-    case SC_KEY_WEIGHTS:
-    case SC_KEY_LAYOUT:
+    if (key->kind == SC_TUNED_SIZE || sc_word_is_listed("weights, layout", key->name))
         return 1;
-    case SC_KEY_LAUNCH:
-        return 0.5;
-    default:
-        return 0.1;
-    }
+    return strcmp(key->name, "launch") == 0 ? 0.5 : 0.1;
 }
 
 static double distance(const sc_seed *seed, const sc_problem *problem) {
@@ -54,14 +46,14 @@ static double distance(const sc_seed *seed, const sc_problem *problem) {
     if (different == ~0U || (!different && !seed->foreign))
         return INFINITY;
     double sum = seed->foreign;
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
-        if (!(different & SC_KEY_BIT(key)))
+    for (int key = 0; key < problem->op->key_count; key++) {
+        if (!(different & 1U << key))
             continue;
         double gap = 1;
-        if (sc_key_is_number(key))
-            gap = fabs(log2(fmax(0.5, (double)sc_problem_number(&seed->problem, key)) /
-                            fmax(0.5, (double)sc_problem_number(problem, key))));
-        sum += weight(key) * gap;
+        if (sc_key_is_number(&problem->op->keys[key]))
+            gap = fabs(log2(fmax(0.5, (double)seed->problem.values[key].number) /
+                            fmax(0.5, (double)problem->values[key].number)));
+        sum += weight(&problem->op->keys[key]) * gap;
     }
     return sum;
 }

@@ -3,9 +3,9 @@
 #include "gen/compile/compile.h"
 
 #include "gen/compile/toolchain.h"
-#include "gen/pack/pack_writer.h"
 #include "gen/support/environment.h"
 #include "gen/support/files.h"
+#include "gen/support/pack_fields.h"
 #include "gen/support/worker.h"
 
 #include <inttypes.h>
@@ -86,7 +86,7 @@ static sc_hash hash_and_free(sc_buffer *text) {
 
 sc_hash sc_source_hash(const sc_source *source, const sc_target *target) {
     sc_buffer text = {0};
-    sc_pack_put_launch(&text, &source->launch);
+    sc_put_launch(&text, &source->launch);
     describe_code(source, target, &text);
     return hash_and_free(&text);
 }

@@ -1,9 +1,12 @@
 /* Each function here asks the function of the same name in templates/core/host.lua. */
 #include "gen/lua/generator.h"
 
+#include "gen/lua/arrays.h"
 #include "gen/lua/marshal.h"
 #include "gen/lua/sandbox.h"
 #include "gen/support/files.h"
+#include "runtime/schema/bind.h"
+#include "runtime/schema/known_ops.h"
 
 #include <lauxlib.h>
 #include <stdlib.h>
@@ -12,10 +15,11 @@
 struct sc_generator {
     sc_sandbox *sandbox;
     sc_formats formats;
+    sc_schemas schemas;
 };
 
-/* The arguments are those of `problem`, `target`, `text` and `numbers` that are set, in that order. The host
- * answers with a value for `read`, or with nil and the reason for a refusal. */
+/* The arguments are those of `problem`, `target`, `text`, `numbers` and `push` that are set, in that order.
+ * The host answers with a value for `read`, or with nil and the reason for a refusal. */
 typedef struct {
     const char *function;
     const sc_problem *problem;
@@ -23,6 +27,7 @@ typedef struct {
     const char *text;
     const lua_Integer *numbers;
     int number_count;
+    void (*push)(lua_State *lua, void *answer);
     void (*read)(lua_State *lua, void *answer);
     void *answer;
     shapecut_status refusal;
@@ -44,6 +49,8 @@ static int put_question(lua_State *lua) {
         lua_pushstring(lua, asked->text);
     for (int i = 0; i < asked->number_count; i++)
         lua_pushinteger(lua, asked->numbers[i]);
+    if (asked->push)
+        asked->push(lua, asked->answer);
     lua_call(lua, lua_gettop(lua) - function, 2);
     asked->refused = lua_isnil(lua, -2);
     if (asked->refused)
@@ -64,6 +71,16 @@ static void read_formats(lua_State *lua, void *answer) {
         sc_read_format(lua, SC_PUSH(formats));
 }
 
+static void read_schemas(lua_State *lua, void *answer) {
+    sc_schemas *schemas = answer;
+    for (size_t i = 0; sc_push_element(lua, i); i++, lua_pop(lua, 1))
+        sc_read_schema(lua, SC_PUSH(schemas));
+}
+
+const sc_schemas *sc_generator_schemas(const sc_generator *generator) {
+    return &generator->schemas;
+}
+
 shapecut_status sc_generator_open(const sc_strings *extra_folders, sc_generator **generator) {
     sc_strings folders = {0};
     *SC_PUSH(&folders) = sc_data_path("templates");
@@ -73,6 +90,8 @@ shapecut_status sc_generator_open(const sc_strings *extra_folders, sc_generator 
     shapecut_status status = sc_sandbox_open(&folders, &opened->sandbox);
     if (status == SHAPECUT_OK)
         status = ask(opened, (question){"formats", .read = read_formats, .answer = &opened->formats});
+    if (status == SHAPECUT_OK)
+        status = ask(opened, (question){"schemas", .read = read_schemas, .answer = &opened->schemas});
     if (status != SHAPECUT_OK)
         sc_generator_close(opened);
     *generator = status == SHAPECUT_OK ? opened : NULL;
@@ -85,6 +104,9 @@ void sc_generator_close(sc_generator *generator) {
         return;
     if (generator->sandbox)
         sc_sandbox_close(generator->sandbox);
+    for (size_t i = 0; i < generator->schemas.count; i++)
+        free(generator->schemas.items[i].text);
+    free(generator->schemas.items);
     free(generator->formats.items);
     free(generator);
 }
@@ -152,10 +174,8 @@ shapecut_status sc_generator_formats(sc_generator *generator, sc_formats *format
     return SHAPECUT_OK;
 }
 
-static shapecut_status find_format(const sc_generator *generator, const char *key, const char *name,
-                                   sc_format *format) {
-    if (!*name)
-        return SHAPECUT_OK;
+static shapecut_status find_format(const void *state, const char *key, const char *name, sc_format *format) {
+    const sc_generator *generator = state;
     for (size_t i = 0; i < generator->formats.count; i++)
         if (strcmp(generator->formats.items[i].name, name) == 0) {
             *format = generator->formats.items[i];
@@ -168,18 +188,71 @@ static shapecut_status find_format(const sc_generator *generator, const char *ke
 }
 
 static void read_facts(lua_State *lua, void *answer) {
-    sc_facts *facts = answer;
-    facts->tolerance = sc_read_number(lua, "tolerance");
-    facts->bytes = sc_read_number(lua, "bytes");
+    sc_read_facts(lua, answer);
+}
+
+static shapecut_status check_schema(const sc_generator *generator, const sc_op *op) {
+    for (const sc_schema *own = generator->schemas.items;
+         own < generator->schemas.items + generator->schemas.count; own++)
+        if (own->op == op && *own->text && strcmp(own->text, op->text) != 0)
+            return sc_invalid(
+                "ops/%s.lua declares other keys or operands than the library has compiled in; give "
+                "the op a name of its own, or in shapecut's own tree run scripts/regenerate and build again",
+                op->name);
+    return SHAPECUT_OK;
+}
+
+/* What is updated moves twice, and a workspace stays in the cache. */
+static double operand_bytes(const sc_signature *signature, const sc_values *values) {
+    const sc_op *op = signature->problem.op;
+    double total = 0;
+    for (int i = 0; i < op->operand_count; i++) {
+        const sc_operand *operand = &op->operands[i];
+        if (!sc_bind_takes(signature, i, values) || sc_operand_is_workspace(operand))
+            continue;
+        double bytes = (double)signature->types[i].block_bytes / signature->types[i].block_elements;
+        for (int j = 0; j < operand->rank; j++)
+            bytes *= (double)sc_op_evaluate(op, &operand->shape[j], values);
+        total += operand->access == SHAPECUT_UPDATE ? 2 * bytes : bytes;
+    }
+    return total;
 }
 
 shapecut_status sc_generator_facts(sc_generator *generator, const sc_problem *problem, sc_facts *facts) {
     *facts = (sc_facts){0};
-    SC_TRY(find_format(generator, "dtype", problem->dtype, &facts->formats.x));
-    SC_TRY(find_format(generator, "weights", problem->weights, &facts->formats.w));
-    SC_TRY(find_format(generator, "out", problem->out, &facts->formats.y));
-    SC_TRY(sc_problem_check(problem, &facts->formats));
-    return ask(generator, (question){"facts", problem, .read = read_facts, .answer = facts});
+    SC_TRY(check_schema(generator, problem->op));
+    SC_TRY(sc_signature_make(problem, find_format, generator, &facts->signature));
+    sc_values values;
+    sc_bind_example(&facts->signature, SC_OWN_BATCH, &values);
+    SC_TRY(sc_take_steps(problem->op, problem, SC_AT_SIZES, &values));
+    SC_TRY(ask(generator, (question){"facts", problem, .read = read_facts, .answer = facts}));
+    if (facts->bytes < 0)
+        facts->bytes = operand_bytes(&facts->signature, &values);
+    return SHAPECUT_OK;
+}
+
+const sc_format *sc_facts_format(const sc_facts *facts, const char *operand) {
+    return &facts->signature.types[sc_op_operand(facts->signature.problem.op, operand)];
+}
+
+typedef struct {
+    const sc_problem *problem;
+    sc_problems *similar;
+} kinship;
+
+static void read_similar(lua_State *lua, void *answer) {
+    const kinship *wanted = answer;
+    for (size_t i = 0; sc_push_element(lua, i); i++, lua_pop(lua, 1)) {
+        sc_problem changed = *wanted->problem;
+        sc_read_changes(lua, &changed);
+        *SC_PUSH(wanted->similar) = changed;
+    }
+}
+
+shapecut_status sc_generator_similar(sc_generator *generator, const sc_problem *problem,
+                                     sc_problems *similar) {
+    return ask(generator,
+               (question){"similar", problem, .read = read_similar, .answer = &(kinship){problem, similar}});
 }
 
 static void read_variants(lua_State *lua, void *answer) {
@@ -213,7 +286,7 @@ static void read_source(lua_State *lua, void *answer) {
 
 shapecut_status sc_generator_emit(sc_generator *generator, const sc_problem *problem, const sc_target *target,
                                   const char *variant, sc_source *source) {
-    memset(source, 0, sizeof *source);
+    *source = (sc_source){.launch.op = problem->op};
     const shapecut_status status =
         ask(generator, (question){"emit", problem, target, variant, .read = read_source, .answer = source,
                                   .refusal = SHAPECUT_ERROR_UNSUPPORTED});
@@ -244,6 +317,12 @@ typedef struct {
     size_t bytes, value_count;
 } sample;
 
+static void read_values(lua_State *lua, void *answer) {
+    const sample *wanted = answer;
+    for (size_t i = 0; i < wanted->value_count && sc_push_element(lua, i); i++, lua_pop(lua, 1))
+        wanted->values[i] = lua_tonumber(lua, -1);
+}
+
 static void read_sample(lua_State *lua, void *answer) {
     const sample *wanted = answer;
     lua_getfield(lua, -1, "blocks");
@@ -252,8 +331,7 @@ static void read_sample(lua_State *lua, void *answer) {
         luaL_error(lua, "a format's 'random' or 'values' disagrees with its block size");
     memcpy(wanted->blocks, lua_tostring(lua, -1), wanted->bytes);
     lua_pop(lua, 1);
-    for (size_t i = 0; sc_push_element(lua, i); i++, lua_pop(lua, 1))
-        wanted->values[i] = lua_tonumber(lua, -1);
+    read_values(lua, answer);
 }
 
 /* NOLINTBEGIN(readability-non-const-parameter): the readers write through these */
@@ -264,6 +342,31 @@ shapecut_status sc_generator_sample(sc_generator *generator, const sc_format *fo
     return ask(generator,
                (question){"sample", .text = format->name, .numbers = numbers,
                           .number_count = SC_COUNT(numbers), .read = read_sample, .answer = &wanted});
+}
+
+static void push_blocks(lua_State *lua, void *answer) {
+    const sample *given = answer;
+    lua_pushlstring(lua, (const char *)given->blocks, given->bytes);
+}
+
+shapecut_status sc_generator_decode(sc_generator *generator, const sc_format *format, size_t count,
+                                    const unsigned char *blocks, double *values) {
+    sample given = {(unsigned char *)blocks, values, count * format->block_bytes,
+                    count * format->block_elements};
+    return ask(generator, (question){"decode", .text = format->name, .push = push_blocks, .read = read_values,
+                                     .answer = &given});
+}
+
+shapecut_status sc_generator_fill(sc_generator *generator, const sc_problem *problem, size_t draw,
+                                  sc_arrays *data) {
+    return ask(generator,
+               (question){"fill", problem, .numbers = &(lua_Integer){(lua_Integer)draw}, .number_count = 1,
+                          .push = sc_push_arrays, .read = sc_read_arrays, .answer = data});
+}
+
+shapecut_status sc_generator_reference(sc_generator *generator, const sc_problem *problem, sc_arrays *data) {
+    return ask(generator, (question){"reference", problem, .push = sc_push_arrays, .read = sc_read_arrays,
+                                     .answer = data});
 }
 
 typedef struct {
@@ -278,7 +381,8 @@ static void read_order(lua_State *lua, void *answer) {
 }
 
 shapecut_status sc_generator_repack_order(sc_generator *generator, const sc_format *format, uint32_t *order) {
-    SC_TRY(sc_format_check_repack(format, 0, 0));
+    if (!format->tile_rows)
+        return sc_invalid("%s has no repacked layout", format->name);
     tile wanted = {order, format->tile_rows * sc_format_bytes(format, format->tile_length)};
     return ask(generator,
                (question){"repack_order", .text = format->name, .read = read_order, .answer = &wanted});

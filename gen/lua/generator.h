@@ -1,12 +1,13 @@
 /* Asks the templates about problems, and has them write kernels. Not thread-safe.
  *
- * A variant is a family and its parameters, spelt "mma depth=4 row_groups=2 warps=8": the names in byte
+ * A variant is a family and its parameters, spelt "mma depth=4 rows=16 warps=8": the names in byte
  * order, the values whole numbers. */
 #ifndef SC_GENERATOR_H
 #define SC_GENERATOR_H
 
 #include "gen/support/buffer.h"
-#include "runtime/plan/plan.h"
+#include "runtime/drivers/driver.h"
+#include "runtime/schema/signature.h"
 
 typedef struct sc_generator sc_generator;
 
@@ -66,13 +67,46 @@ typedef SC_LIST(sc_format) sc_formats;
 shapecut_status sc_generator_formats(sc_generator *generator, sc_formats *formats);
 
 typedef struct {
-    sc_operand_formats formats;
-    double tolerance; /* the largest relative L2 error against float64 */
-    double bytes;     /* that must move */
+    char name[SC_WORD_BYTES];
+    char *text;      /* as the templates declare it */
+    const sc_op *op; /* for one of the library's own ops, that holds whatever the text says */
+} sc_schema;
+
+typedef SC_LIST(sc_schema) sc_schemas;
+
+/* Of every op. They live as long as the generator. */
+const sc_schemas *sc_generator_schemas(const sc_generator *generator);
+
+/* How the tuner fills and judges an operand. */
+typedef struct {
+    double tolerance; /* of an output: the largest relative L2 error, or 0 if it must be exact */
+    bool as_bytes;    /* the reference sees its bytes, and not its values */
+    bool repacked;
+} sc_operand_facts;
+
+typedef struct {
+    sc_signature signature;
+    double bytes; /* that must move */
+    /* For an op with a reference in Lua. */
+    bool has_reference;
+    sc_operand_facts operands[SC_MAX_OPERANDS];
+    char independent[SC_WORD_BYTES]; /* a key along which each `unit` rows depend on no others, or "" */
+    size_t unit, draws;
+    /* For one with a fixture of its own: the largest relative L2 error against float64. */
+    double tolerance;
 } sc_facts;
+
+/* The format of one of the op's operands. */
+const sc_format *sc_facts_format(const sc_facts *facts, const char *operand);
 
 /* Fails with SHAPECUT_ERROR_INVALID, and the reason, if the problem breaks a rule of its op or formats. */
 shapecut_status sc_generator_facts(sc_generator *generator, const sc_problem *problem, sc_facts *facts);
+
+typedef SC_LIST(sc_problem) sc_problems;
+
+/* Appends the problems whose tuning this one may borrow, the most alike first. */
+shapecut_status sc_generator_similar(sc_generator *generator, const sc_problem *problem,
+                                     sc_problems *similar);
 
 typedef struct {
     sc_strings all;  /* valid for the problem and within the target's limits */
@@ -121,6 +155,29 @@ shapecut_status sc_generator_generals(sc_generator *generator, const sc_target *
  * values. */
 shapecut_status sc_generator_sample(sc_generator *generator, const sc_format *format, uint32_t seed,
                                     size_t count, unsigned char *blocks, double *values);
+
+/* The values of `count` blocks, by that same definition. */
+shapecut_status sc_generator_decode(sc_generator *generator, const sc_format *format, size_t count,
+                                    const unsigned char *blocks, double *values);
+
+/* An operand as an op's `fill` and `reference` see it: `length` values, which repeat after `period`. One with
+ * a length of SC_A_NUMBER is a scalar or a size. */
+typedef struct {
+    const char *name;
+    double *values;
+    size_t length, period;
+    bool writable, integers;
+    bool all_written; /* set by the call */
+} sc_array;
+
+#define SC_A_NUMBER SIZE_MAX
+
+typedef SC_LIST(sc_array) sc_arrays;
+
+/* Both call the op's function of that name, and keep what it writes. */
+shapecut_status sc_generator_fill(sc_generator *generator, const sc_problem *problem, size_t draw,
+                                  sc_arrays *data);
+shapecut_status sc_generator_reference(sc_generator *generator, const sc_problem *problem, sc_arrays *data);
 
 /* The repacked layout is a run of tiles, each of tile_rows by tile_length weights, in order of k and then of
  * n. Byte i of a tile is byte `order[i]` of the same weights in the native layout, taken as a dense matrix of

@@ -1,5 +1,7 @@
 #include "gen/lua/marshal.h"
 
+#include "runtime/schema/known_ops.h"
+
 #include <lauxlib.h>
 #include <string.h>
 
@@ -15,18 +17,17 @@ static void set_integer(lua_State *lua, const char *field, lua_Integer value) {
 
 void sc_push_problem(lua_State *lua, const sc_problem *problem) {
     lua_newtable(lua);
-    set_text(lua, "op", problem->op);
+    set_text(lua, "op", problem->op->name);
     set_text(lua, "text", sc_problem_spell(problem).text);
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
-        if (!sc_problem_has(problem, key))
-            continue;
-        if (problem->any & SC_KEY_BIT(key))
+    for (int i = 0; i < problem->op->key_count; i++) {
+        const sc_key *key = &problem->op->keys[i];
+        if (problem->any & 1U << i)
             lua_pushboolean(lua, false);
         else if (sc_key_is_number(key))
-            lua_pushinteger(lua, sc_problem_number(problem, key));
+            lua_pushinteger(lua, problem->values[i].number);
         else
-            lua_pushstring(lua, sc_problem_word(problem, key));
-        lua_setfield(lua, -2, sc_key_name(key));
+            lua_pushstring(lua, problem->values[i].word);
+        lua_setfield(lua, -2, key->name);
     }
 }
 
@@ -139,13 +140,13 @@ void sc_read_format(lua_State *lua, sc_format *format) {
         luaL_error(lua, "the format %s has a size of 0", format->name);
 }
 
-static sc_slot read_slot(lua_State *lua, const char *field) {
+static sc_slot read_slot(lua_State *lua, const sc_op *op, const char *field) {
     char name[SC_WORD_BYTES];
     sc_read_text(lua, field, name, sizeof name);
-    sc_slot slot = SC_SLOT_ONE;
-    if (!sc_slot_find(name, &slot))
-        luaL_error(lua, "'%s' is not a value that the runtime passes to kernels", name);
-    return slot;
+    const int slot = sc_op_slot(op, name);
+    if (slot == SC_NONE)
+        luaL_error(lua, "'%s' is not a value that the runtime passes to kernels of %s", name, op->name);
+    return (sc_slot)slot;
 }
 
 /* Pushes the list in `field`, and returns its length. */
@@ -156,10 +157,56 @@ static uint32_t push_list(lua_State *lua, const char *field, uint32_t most) {
     return (uint32_t)lua_rawlen(lua, -1);
 }
 
-static uint32_t read_guards(lua_State *lua, sc_guard *guards) {
+void sc_read_schema(lua_State *lua, sc_schema *schema) {
+    sc_read_text(lua, "name", schema->name, sizeof schema->name);
+    push_field(lua, "text", LUA_TSTRING);
+    schema->text = sc_sprintf("%s", lua_tostring(lua, -1));
+    lua_pop(lua, 1);
+    schema->op = sc_library_op(schema->name);
+    if (!schema->op && !*schema->text)
+        luaL_error(lua, "ops/%s.lua: the module has no 'keys'", schema->name);
+    if (!schema->op && sc_op_learn(schema->text, &schema->op) != SHAPECUT_OK)
+        luaL_error(lua, "ops/%s.lua: %s", schema->name, shapecut_last_error());
+}
+
+void sc_read_facts(lua_State *lua, sc_facts *facts) {
+    enum { MOST_DRAWS = 1024 };
+    facts->tolerance = sc_read_number(lua, "tolerance");
+    facts->bytes = sc_read_number(lua, "bytes");
+    facts->has_reference = read_flag(lua, "has_reference");
+    sc_read_text(lua, "independent", facts->independent, sizeof facts->independent);
+    facts->unit = read_u32(lua, "unit");
+    facts->draws = read_integer(lua, "draws", MOST_DRAWS);
+    const int key = sc_op_key(facts->signature.problem.op, facts->independent);
+    if (*facts->independent && (key == SC_NONE || !sc_key_is_number(&facts->signature.problem.op->keys[key])))
+        luaL_error(lua, "'independent' names %s, which is no dimension of the op", facts->independent);
+    if (!facts->unit || !facts->draws)
+        luaL_error(lua, "'unit' and 'draws' must be at least 1");
+    push_list(lua, "operands", SC_MAX_OPERANDS);
+    for (size_t i = 0; i < SC_MAX_OPERANDS && sc_push_element(lua, i); i++, lua_pop(lua, 1))
+        facts->operands[i] = (sc_operand_facts){sc_read_number(lua, "tolerance"), read_flag(lua, "as_bytes"),
+                                                read_flag(lua, "repacked")};
+    lua_pop(lua, 1);
+}
+
+void sc_read_changes(lua_State *lua, sc_problem *problem) {
+    for (const sc_key *key = problem->op->keys; key < problem->op->keys + problem->op->key_count; key++) {
+        const bool changed = lua_getfield(lua, -1, key->name) != LUA_TNIL;
+        lua_pop(lua, 1);
+        char word[SC_WORD_BYTES];
+        if (changed && sc_key_is_number(key)) {
+            sc_problem_put_number(problem, key->name, (int64_t)read_integer(lua, key->name, LUA_MAXINTEGER));
+        } else if (changed) {
+            sc_read_text(lua, key->name, word, sizeof word);
+            sc_problem_put_word(problem, key->name, word);
+        }
+    }
+}
+
+static uint32_t read_guards(lua_State *lua, const sc_op *op, sc_guard *guards) {
     const uint32_t count = push_list(lua, "guards", SC_MAX_GUARDS);
     for (size_t i = 0; i < count && sc_push_element(lua, i); i++, lua_pop(lua, 1)) {
-        guards[i].slot = read_slot(lua, "name");
+        guards[i].slot = read_slot(lua, op, "name");
         guards[i].least = read_integer(lua, "least", LUA_MAXINTEGER);
         guards[i].most = read_integer(lua, "most", LUA_MAXINTEGER);
         guards[i].multiple = read_integer(lua, "multiple", LUA_MAXINTEGER);
@@ -170,22 +217,23 @@ static uint32_t read_guards(lua_State *lua, sc_guard *guards) {
     return count;
 }
 
-static sc_axis read_axis(lua_State *lua) {
-    return (sc_axis){read_slot(lua, "name"), read_u32(lua, "per"), read_u32(lua, "most")};
+static sc_axis read_axis(lua_State *lua, const sc_op *op) {
+    return (sc_axis){read_slot(lua, op, "name"), read_u32(lua, "per"), read_u32(lua, "most")};
 }
 
-static void read_map(lua_State *lua, sc_map *map) {
-    map->address = read_slot(lua, "address");
+static void read_map(lua_State *lua, const sc_op *op, sc_map *map) {
+    map->address = read_slot(lua, op, "address");
     map->element_bytes = read_u32(lua, "element_bytes");
     map->swizzle_bytes = read_u32(lua, "swizzle_bytes");
     map->rank = push_list(lua, "dimensions", SC_MAX_MAP_RANK);
     for (size_t i = 0; i < SC_MAX_MAP_RANK && sc_push_element(lua, i); i++, lua_pop(lua, 1))
-        map->dimensions[i] = (sc_dimension){read_axis(lua), read_slot(lua, "stride"), read_u32(lua, "times"),
-                                            read_u32(lua, "box")};
+        map->dimensions[i] = (sc_dimension){read_axis(lua, op), read_slot(lua, op, "stride"),
+                                            read_u32(lua, "times"), read_u32(lua, "box")};
     lua_pop(lua, 1);
 }
 
 static void read_launch(lua_State *lua, sc_launch *launch) {
+    const sc_op *op = launch->op;
     launch->threads = read_u32(lua, "threads");
     launch->shared_bytes = read_u32(lua, "shared_bytes");
     launch->cluster = read_u32(lua, "cluster");
@@ -193,16 +241,16 @@ static void read_launch(lua_State *lua, sc_launch *launch) {
     const uint32_t axes = push_list(lua, "grid", SC_COUNT(launch->grid));
     for (size_t i = 0; i < axes && sc_push_element(lua, i); i++, lua_pop(lua, 1))
         /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): push_list does not return a greater count */
-        launch->grid[i] = read_axis(lua);
+        launch->grid[i] = read_axis(lua, op);
     lua_pop(lua, 1);
     launch->argument_count = push_list(lua, "arguments", SC_MAX_ARGUMENTS);
     for (size_t i = 0; i < launch->argument_count && sc_push_element(lua, i); i++, lua_pop(lua, 1))
-        launch->arguments[i] = read_slot(lua, "name");
+        launch->arguments[i] = read_slot(lua, op, "name");
     lua_pop(lua, 1);
-    launch->guard_count = read_guards(lua, launch->guards);
+    launch->guard_count = read_guards(lua, op, launch->guards);
     launch->map_count = push_list(lua, "maps", SC_MAX_MAPS);
     for (size_t i = 0; i < SC_MAX_MAPS && sc_push_element(lua, i); i++, lua_pop(lua, 1))
-        read_map(lua, &launch->maps[i]);
+        read_map(lua, op, &launch->maps[i]);
     lua_pop(lua, 1);
     if (!sc_launch_is_sound(launch))
         luaL_error(lua, "the launch description is beyond the runtime's limits, or divides by 0");
@@ -230,5 +278,5 @@ void sc_read_general(lua_State *lua, sc_general *general) {
         luaL_error(lua, "the general kernel '%s': %s", pattern, shapecut_last_error());
     sc_read_text(lua, "variant", general->variant, sizeof general->variant);
     sc_read_text(lua, "tags", general->tags, sizeof general->tags);
-    general->guard_count = read_guards(lua, general->guards);
+    general->guard_count = read_guards(lua, general->pattern.op, general->guards);
 }

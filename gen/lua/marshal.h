@@ -16,6 +16,13 @@ void sc_read_text(lua_State *lua, const char *field, char *text, size_t size);
 void sc_read_target(lua_State *lua, sc_target *target);
 void sc_read_family(lua_State *lua, sc_family *family);
 void sc_read_format(lua_State *lua, sc_format *format);
+void sc_read_schema(lua_State *lua, sc_schema *schema);
+void sc_read_facts(lua_State *lua, sc_facts *facts);
+
+/* The table has some of the problem's keys. */
+void sc_read_changes(lua_State *lua, sc_problem *problem);
+
+/* The launch has its op already. */
 void sc_read_source(lua_State *lua, sc_source *source);
 void sc_read_general(lua_State *lua, sc_general *general);
 

@@ -49,8 +49,6 @@ shapecut_status sc_build_add_problem(sc_build *build, const sc_problem *problem,
     return status;
 }
 
-/* A type's general kernels go in all together, whatever sizes they suit. Among equals the later pack wins, so
- * one that held only the slower ones would hide the faster ones of the packs before it. */
 shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem, const sc_target *target,
                                      const char *variant) {
     SC_TRY(need_compiler(build, target));
@@ -64,6 +62,8 @@ shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem,
     return SHAPECUT_OK;
 }
 
+/* A type's general kernels go in all together, whatever sizes they suit. Among equals the later pack wins, so
+ * one that held only the slower ones would hide the faster ones of the packs before it. */
 static bool is_wanted(const sc_shapes *shapes, const sc_general *general) {
     for (size_t i = 0; shapes && i < shapes->count; i++)
         if (!sc_problem_mismatch(&general->pattern, &shapes->items[i].problem))
@@ -93,7 +93,7 @@ static shapecut_status add_general(sc_build *build, const sc_shapes *shapes, con
 }
 
 /* Whether a later kernel is a choice for all that this one is. The last of such a chain has none. */
-static bool has_understudy(const sc_generals *generals, size_t index) {
+static bool has_fallback(const sc_generals *generals, size_t index) {
     const sc_problem *pattern = &generals->items[index].pattern;
     for (const sc_general *later = &generals->items[index + 1]; later < generals->items + generals->count;
          later++)
@@ -109,7 +109,7 @@ shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, 
     shapecut_status status = sc_generator_generals(build->generator, target, &generals);
     for (size_t i = 0; status == SHAPECUT_OK && i < generals.count; i++) {
         status = add_general(build, shapes, &generals.items[i], target);
-        if (status == SHAPECUT_ERROR_UNSUPPORTED && has_understudy(&generals, i))
+        if (status == SHAPECUT_ERROR_UNSUPPORTED && has_fallback(&generals, i))
             status = SHAPECUT_OK;
         else if (status != SHAPECUT_OK)
             status = sc_fail_at(status, "%s, for %s", sc_problem_spell(&generals.items[i].pattern).text,

@@ -33,7 +33,7 @@ typedef struct {
 
 typedef SC_LIST(sc_choice) sc_choices;
 
-/* One choice for each device that has a usable tuning, its own or that of a near twin of the problem. Failing
+/* One choice for each device that has a usable tuning, its own or that of a similar problem. Failing
  * that, the default. None if only general kernels serve the problem. `tunings` may be NULL. */
 shapecut_status sc_pack_variants(sc_generator *generator, const sc_tuning_source *tunings,
                                  const sc_problem *problem, const sc_target *target, sc_choices *choices);

@@ -4,71 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A problem's near twins differ from it in these ways, which hardly change the best parameters. As bits of a
- * number they also rank the twins: the batch matters most, so it is given up last. */
-enum {
-    OTHER_BIAS = 1,
-    OTHER_OUT = 2,
-    OTHER_DTYPE = 4,
-    NO_RESIDUAL = 8,
-    OTHER_LAUNCH = 16,
-    NO_GATE = 32,
-    ROUND_BATCH = 64,
-    TWIN_COUNT = 128
-};
-
-static void set_word(char word[SC_WORD_BYTES], const char *value) {
-    memmove(word, value, strlen(value) + 1);
-}
-
-static bool swap_16_bit_types(sc_problem *problem) {
-    if (strcmp(problem->dtype, "bf16") != 0 && strcmp(problem->dtype, "f16") != 0)
-        return false;
-    const char *other = strcmp(problem->dtype, "bf16") == 0 ? "f16" : "bf16";
-    if (strcmp(problem->weights, problem->dtype) == 0)
-        set_word(problem->weights, other);
-    if (strcmp(problem->out, problem->dtype) == 0)
-        set_word(problem->out, other);
-    set_word(problem->dtype, other);
-    return true;
-}
-
-/* To the next power of two. What suits that batch suits a smaller one better than an unmeasured default. */
-static bool round_batch(sc_problem *problem) {
-    const int64_t batch = problem->batch;
-    if (batch < 3 || batch > INT32_MAX)
-        return false;
-    for (problem->batch = 4; problem->batch < batch;)
-        problem->batch *= 2;
-    return problem->batch != batch;
-}
-
-/* To the bare product over the rows of both matrices. */
-static bool drop_gate(sc_problem *problem) {
-    if (strcmp(problem->glu, "none") == 0 || problem->n > INT32_MAX)
-        return false;
-    set_word(problem->glu, "none");
-    problem->n *= 2;
-    return true;
-}
-
-/* False if the problem has no such twin. */
-static bool make_twin(sc_problem *problem, unsigned changes) {
-    if ((changes & ROUND_BATCH && !round_batch(problem)) || (changes & NO_GATE && !drop_gate(problem)) ||
-        (changes & NO_RESIDUAL && !problem->residual))
-        return false;
-    if (changes & NO_RESIDUAL)
-        problem->residual = 0;
-    if (changes & OTHER_BIAS)
-        problem->bias = !problem->bias;
-    if (changes & OTHER_OUT)
-        set_word(problem->out, strcmp(problem->out, "f32") == 0 ? problem->dtype : "f32");
-    if (changes & OTHER_LAUNCH)
-        set_word(problem->launch, strcmp(problem->launch, "plain") == 0 ? "chained" : "plain");
-    return !changes ||
-           (strcmp(problem->op, "linear") == 0 && (!(changes & OTHER_DTYPE) || swap_16_bit_types(problem)));
-}
-
 static bool has_device(const sc_choices *choices, const char *device) {
     for (size_t i = 0; i < choices->count; i++)
         if (strcmp(choices->items[i].tuning.device, device) == 0)
@@ -91,16 +26,13 @@ static shapecut_status adopt(sc_generator *generator, const sc_tuning *tuning, b
 }
 
 static shapecut_status choose_tuned(sc_generator *generator, const sc_tuning_source *tunings,
-                                    unsigned changes, const sc_problem *problem, const sc_target *target,
-                                    sc_choices *choices) {
-    sc_problem twin = *problem;
-    if (!make_twin(&twin, changes))
-        return SHAPECUT_OK;
+                                    const sc_problem *lender, const sc_problem *problem,
+                                    const sc_target *target, sc_choices *choices) {
     sc_tunings found = {0};
-    shapecut_status status = tunings->find(tunings->state, &twin, target->arch, &found);
+    shapecut_status status = tunings->find(tunings->state, lender, target->arch, &found);
     for (size_t i = 0; status == SHAPECUT_OK && i < found.count; i++)
         if (!has_device(choices, found.items[i].device))
-            status = adopt(generator, &found.items[i], changes != 0, problem, target, choices);
+            status = adopt(generator, &found.items[i], lender != problem, problem, target, choices);
     free(found.items);
     return status;
 }
@@ -123,8 +55,15 @@ static shapecut_status choose_default(sc_generator *generator, const sc_problem 
 shapecut_status sc_pack_variants(sc_generator *generator, const sc_tuning_source *tunings,
                                  const sc_problem *problem, const sc_target *target, sc_choices *choices) {
     *choices = (sc_choices){0};
-    for (unsigned changes = 0; tunings && changes < TWIN_COUNT; changes++)
-        SC_TRY(choose_tuned(generator, tunings, changes, problem, target, choices));
+    sc_problems similar = {0};
+    shapecut_status status =
+        tunings ? choose_tuned(generator, tunings, problem, problem, target, choices) : SHAPECUT_OK;
+    if (status == SHAPECUT_OK && tunings)
+        status = sc_generator_similar(generator, problem, &similar);
+    for (size_t i = 0; status == SHAPECUT_OK && i < similar.count; i++)
+        status = choose_tuned(generator, tunings, &similar.items[i], problem, target, choices);
+    free(similar.items);
+    SC_TRY(status);
     return choices->count ? SHAPECUT_OK : choose_default(generator, problem, target, choices);
 }
 

@@ -6,6 +6,7 @@
 
 /* Starts as {0}. */
 typedef struct {
+    SC_LIST(const sc_op *) ops; /* that have a rule */
     SC_LIST(sc_buffer) binaries;
     sc_buffer rules;
     uint32_t rule_count;
@@ -17,8 +18,5 @@ void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_bu
 /* Puts the pack in an empty buffer. */
 void sc_pack_writer_finish(const sc_pack_writer *writer, const sc_formats *formats, sc_buffer *pack);
 void sc_pack_writer_free(sc_pack_writer *writer);
-
-/* The bytes by which a pack describes a launch. */
-void sc_pack_put_launch(sc_buffer *out, const sc_launch *launch);
 
 #endif

@@ -14,15 +14,14 @@ static shapecut_status problem_of(const sc_model *model, const sc_weight *weight
     const bool dense = sc_type_is_dense(weight->weights);
     const char *dtype = dense ? weight->weights : *model->dtype ? model->dtype : USUAL_DTYPE;
     SC_TRY(sc_problem_begin(problem, "linear"));
-    SC_TRY(sc_problem_set_number(problem, SC_KEY_N, weight->n));
-    SC_TRY(sc_problem_set_number(problem, SC_KEY_K, weight->k));
-    SC_TRY(sc_problem_set_number(problem, SC_KEY_BATCH, 1));
-    SC_TRY(sc_problem_set_number(problem, SC_KEY_BIAS, weight->bias));
-    SC_TRY(sc_problem_set(problem, SC_KEY_DTYPE, dtype));
-    SC_TRY(sc_problem_set_if_given(problem, SC_KEY_WEIGHTS,
-                                   dense || !*weight->weights ? NULL : weight->weights));
-    SC_TRY(sc_problem_set_if_given(problem, SC_KEY_SCALES, weight->scales));
-    SC_TRY(sc_problem_set_if_given(problem, SC_KEY_GLU, weight->glu));
+    SC_TRY(sc_problem_set_number(problem, "n", weight->n));
+    SC_TRY(sc_problem_set_number(problem, "k", weight->k));
+    SC_TRY(sc_problem_set_number(problem, "batch", 1));
+    SC_TRY(sc_problem_set_number(problem, "bias", weight->bias));
+    SC_TRY(sc_problem_set(problem, "dtype", dtype));
+    SC_TRY(sc_problem_set_if_given(problem, "weights", dense || !*weight->weights ? NULL : weight->weights));
+    SC_TRY(sc_problem_set_if_given(problem, "scales", weight->scales));
+    SC_TRY(sc_problem_set_if_given(problem, "glu", weight->glu));
     return sc_problem_finish(problem);
 }
 

@@ -287,10 +287,9 @@ void sc_config_read_hints(const json_t *config, sc_model *model) {
     model->activation = sc_name_activation(json_string_value(find_inner_or_outer(config, "model_type")),
                                            json_string_value(find(text_of(config), "hidden_activation")));
     const char *dtype = json_string_value(find_inner_or_outer(config, "dtype"));
-    sc_problem spelt;
-    if (dtype && sc_problem_begin(&spelt, "linear") == SHAPECUT_OK &&
-        sc_problem_set(&spelt, SC_KEY_DTYPE, dtype) == SHAPECUT_OK && sc_type_is_dense(spelt.dtype))
-        memcpy(model->dtype, spelt.dtype, sizeof model->dtype);
+    char spelt[SC_WORD_BYTES];
+    if (dtype && sc_word_of_type("dtype", dtype, spelt) == SHAPECUT_OK && sc_type_is_dense(spelt))
+        memcpy(model->dtype, spelt, sizeof model->dtype);
 }
 
 static shapecut_status find_family(const json_t *config, const family **found) {

@@ -3,7 +3,7 @@
 #define SC_MODEL_PARTS_H
 
 #include "gen/support/buffer.h"
-#include "runtime/base/problem.h"
+#include "runtime/schema/problem.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -2,6 +2,7 @@
 
 #include "gen/support/number.h"
 #include "gen/support/table_reader.h"
+#include "runtime/schema/known_ops.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -64,12 +65,17 @@ void sc_shapes_free(sc_shapes *shapes) {
 
 /* ---- The header ---- */
 
-/* What a column holds: an sc_key, or one of these. */
-enum { OP = SC_KEY_COUNT, NAME, COUNT, IGNORED };
+enum { MOST_FIELDS = 64 };
+
+/* A column that holds a key of some op, or else `op`, `name` or `count`. */
+typedef struct {
+    char name[SC_WORD_BYTES];
+    size_t column;
+} field;
 
 typedef struct {
-    size_t column[IGNORED]; /* from 1; 0 if there is none */
-    size_t known;
+    field fields[MOST_FIELDS];
+    size_t count;
     const char *twice; /* the title of a column that repeats another, while its cells last */
 } header;
 
@@ -78,44 +84,48 @@ typedef struct {
     sc_shapes shapes;
 } list_reader;
 
-static int field_of(const char *title) {
-    static const struct {
-        const char *title;
-        int field;
-    } others[] = {
-        {"op", OP},
-        {"name", NAME},
-        {"count", COUNT},
-        {"out_features", SC_KEY_N},
-        {"in_features", SC_KEY_K},
-        {"batch_size", SC_KEY_BATCH},
-        {"weight", SC_KEY_WEIGHTS},
+static bool is_key(const char *name) {
+    return !sc_word_is_listed("op, name, count", name);
+}
+
+/* False for a column that is ignored. */
+static bool name_field(const char *title, char name[SC_WORD_BYTES]) {
+    static const char *const others[][2] = {
+        {"op", "op"},         {"name", "name"},        {"count", "count"},    {"out_features", "n"},
+        {"in_features", "k"}, {"batch_size", "batch"}, {"weight", "weights"},
     };
     for (size_t i = 0; i < SC_COUNT(others); i++)
-        if (sc_table_same_title(others[i].title, title))
-            return others[i].field;
-    sc_key key = 0;
-    return sc_key_find(title, &key) ? (int)key : IGNORED;
+        if (sc_table_same_title(others[i][0], title))
+            return sc_word_fold(others[i][1], name);
+    return sc_key_spelling(title, name) && sc_known_key(name);
+}
+
+static const field *find_field(const header *columns, const char *name) {
+    for (size_t i = 0; i < columns->count; i++)
+        if (strcmp(columns->fields[i].name, name) == 0)
+            return &columns->fields[i];
+    return NULL;
 }
 
 static header header_of(const sc_strings *cells) {
     header found = {0};
-    for (size_t i = 0; i < cells->count; i++) {
-        const int field = field_of(cells->items[i]);
-        if (field == IGNORED)
+    for (size_t i = 0; i < cells->count && found.count < MOST_FIELDS; i++) {
+        field next = {.column = i};
+        if (!name_field(cells->items[i], next.name))
             continue;
-        if (found.column[field])
+        if (find_field(&found, next.name))
             found.twice = cells->items[i];
-        found.column[field] = i + 1;
-        found.known++;
+        else
+            found.fields[found.count++] = next;
     }
     return found;
 }
 
-/* Every op has an n. */
+/* A list without an n is of other ops than the product, so it names them. */
 static bool is_header(void *, const sc_strings *cells) {
     const header columns = header_of(cells);
-    return columns.column[SC_KEY_N] && columns.known >= 2;
+    return (find_field(&columns, "n") || find_field(&columns, "op")) &&
+           columns.count + (columns.twice != NULL) >= 2;
 }
 
 /* Ignored columns are noted, since a misspelt title would otherwise leave its key at the default in silence.
@@ -127,7 +137,7 @@ static shapecut_status take_header(void *state, const sc_table_reader *table) {
     sc_strings *notes = &reader->shapes.notes;
     reader->columns = header_of(titles);
     for (size_t i = 0; i < titles->count && notes->count < MOST_NOTES; i++)
-        if (*titles->items[i] && field_of(titles->items[i]) == IGNORED)
+        if (*titles->items[i] && !name_field(titles->items[i], (char[SC_WORD_BYTES]){0}))
             *SC_PUSH(notes) = sc_sprintf("%s:%zu: the column '%.40s' is ignored", table->path, table->line,
                                          titles->items[i]);
     if (reader->columns.twice)
@@ -137,26 +147,29 @@ static shapecut_status take_header(void *state, const sc_table_reader *table) {
 
 /* ---- The rows ---- */
 
-shapecut_status sc_problem_set_cell(sc_problem *problem, sc_key key, const char *cell) {
+shapecut_status sc_problem_set_cell(sc_problem *problem, const char *key, const char *cell) {
+    const int index = sc_op_key(problem->op, key);
     int64_t number = 0;
-    if (!sc_key_is_number(key) || !sc_number_whole(cell, &number))
+    if (index == SC_NONE || !sc_key_is_number(&problem->op->keys[index]) || !sc_number_whole(cell, &number))
         return sc_problem_set(problem, key, cell);
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, number);
     return sc_problem_set(problem, key, digits);
 }
 
-static const char *cell_of(const header *columns, const sc_table_reader *row, int field) {
-    return columns->column[field] ? sc_table_reader_cell_at(row, columns->column[field] - 1) : "";
+static const char *cell_of(const header *columns, const sc_table_reader *row, const char *name) {
+    const field *found = find_field(columns, name);
+    return found ? sc_table_reader_cell_at(row, found->column) : "";
 }
 
+/* Keys that have no column may follow the op's name in its cell. */
 static shapecut_status read_problem(const header *columns, const sc_table_reader *row, sc_problem *problem) {
-    const char *op = cell_of(columns, row, OP);
-    SC_TRY(sc_problem_begin(problem, *op ? op : "linear"));
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
-        const char *value = cell_of(columns, row, (int)key);
-        if (*value)
-            SC_TRY(sc_problem_set_cell(problem, key, value));
+    const char *op = cell_of(columns, row, "op");
+    SC_TRY(sc_problem_read(*op ? op : "linear", NULL, false, problem));
+    for (const field *own = columns->fields; own < columns->fields + columns->count; own++) {
+        const char *value = sc_table_reader_cell_at(row, own->column);
+        if (*value && is_key(own->name))
+            SC_TRY(sc_problem_set_cell(problem, own->name, value));
     }
     return sc_problem_finish(problem);
 }
@@ -166,10 +179,10 @@ static shapecut_status take_row(void *state, const sc_table_reader *row) {
     sc_problem problem;
     SC_TRY(read_problem(&reader->columns, row, &problem));
     int64_t count = 1;
-    const char *times = cell_of(&reader->columns, row, COUNT);
+    const char *times = cell_of(&reader->columns, row, "count");
     if (*times && (!sc_number_whole(times, &count) || count < 1 || count > SC_MAX_DIMENSION))
         return sc_invalid("count=%.40s is not a whole number from 1 to 2^30 in plain digits", times);
-    const char *name = cell_of(&reader->columns, row, NAME);
+    const char *name = cell_of(&reader->columns, row, "name");
     if (strlen(name) > LONGEST_NAME)
         return sc_invalid("a name has at most %d bytes", LONGEST_NAME);
     char *origin = sc_sprintf("%s:%zu", row->path, row->line);

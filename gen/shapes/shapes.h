@@ -3,7 +3,7 @@
 #define SC_SHAPES_H
 
 #include "gen/support/buffer.h"
-#include "runtime/base/problem.h"
+#include "runtime/schema/problem.h"
 
 enum { SC_MOST_SHAPES = 1000000 };
 
@@ -33,6 +33,6 @@ shapecut_status sc_shapes_parse(const char *file_name, const char *bytes, size_t
 void sc_shapes_free(sc_shapes *shapes);
 
 /* As sc_problem_set, for a cell of any table: a number may be in the forms of sc_number_whole. */
-shapecut_status sc_problem_set_cell(sc_problem *problem, sc_key key, const char *cell);
+shapecut_status sc_problem_set_cell(sc_problem *problem, const char *key, const char *cell);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef SC_FORMAT_H
 #define SC_FORMAT_H
 
-#include "runtime/base/problem.h"
+#include "runtime/base/word.h"
 
 typedef struct {
     char name[SC_WORD_BYTES];
@@ -14,9 +14,11 @@ typedef struct {
 
 /* `key` names the dimension for the message. */
 shapecut_status sc_format_check_length(const sc_format *format, const char *key, int64_t length);
-shapecut_status sc_format_check_repack(const sc_format *format, int64_t n, int64_t k);
 
 /* `length` is a whole number of blocks. */
-uint64_t sc_format_bytes(const sc_format *format, int64_t length);
+static inline uint64_t sc_format_bytes(const sc_format *format, int64_t length) {
+    return (uint64_t)(format->block_elements == 1 ? length : length / format->block_elements) *
+           format->block_bytes;
+}
 
 #endif

@@ -8,6 +8,8 @@
 /* The size of a struct as first released, named by what was then its last field. */
 #define SC_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(uint64_t))
 
+#define SC_FIRST_TENSOR_BYTES SC_SIZE_THROUGH(shapecut_tensor, strides[SHAPECUT_MAX_DIMS - 1])
+
 shapecut_status sc_check_sized(const char *name, const void *given, size_t least);
 
 /* Fields that the caller lacks read as zero. Fields that this library lacks must be zero. */

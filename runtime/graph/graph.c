@@ -1,17 +1,19 @@
-/* A plain launch starts only when all before it have ended, but any of the chained ones since may still be
- * running. So an op is chained unless its weights are written by one of those, or by the plain one that leads
- * them. */
-#include "runtime/base/sized.h"
+#include "runtime/graph/graph.h"
+
+#include "runtime/graph/hazards.h"
 #include "runtime/graph/node.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct shapecut_graph {
     shapecut_context *context;
     sc_node *nodes;
-    size_t count, last_plain;
+    size_t count, node_room;
+    sc_hazards hazards;
     char *description;
+    size_t length, description_room;
     bool finished;
     void *recorded;        /* the driver's graph, if it has graphs */
     pthread_mutex_t *lock; /* which the driver does not let two threads launch at once */
@@ -39,7 +41,8 @@ void shapecut_graph_destroy(shapecut_graph *graph) {
     if (graph->recorded)
         device->driver->graph_destroy(device, graph->recorded);
     for (size_t i = 0; i < graph->count; i++)
-        shapecut_plan_destroy(graph->nodes[i].plan);
+        sc_node_free(device, &graph->nodes[i]);
+    sc_hazards_clear(&graph->hazards);
     pthread_mutex_destroy(graph->lock);
     free(graph->nodes);
     free(graph->description);
@@ -52,88 +55,56 @@ static shapecut_status check_open(const shapecut_graph *graph) {
     return SHAPECUT_OK;
 }
 
-/* The first op follows a kernel that we know nothing of. */
-static shapecut_launch safe_launch(const shapecut_graph *graph, const sc_operand *early_reads, size_t count) {
-    for (size_t i = graph->last_plain; i < graph->count; i++)
-        for (size_t j = 0; j < count; j++)
-            if (sc_operand_overlaps(&graph->nodes[i].written, &early_reads[j]))
-                return SHAPECUT_PLAIN;
-    return graph->count ? SHAPECUT_CHAINED : SHAPECUT_PLAIN;
-}
-
-static shapecut_status make_room(shapecut_graph *graph, const sc_node *node) {
-    sc_node *nodes = reallocarray(graph->nodes, graph->count + 1, sizeof *nodes);
-    if (!nodes)
+/* The room doubles, so that recording takes time in proportion to the ops. */
+static shapecut_status make_room(void **items, size_t *room, size_t count, size_t size) {
+    void *larger = count > *room ? reallocarray(*items, 2 * count, size) : *items;
+    if (!larger)
         return sc_no_memory();
-    graph->nodes = nodes;
-    sc_problem problem = node->plan->problem;
-    problem.batch = node->batch;
-    char *longer = NULL;
-    if (asprintf(&longer, "%s%s\n", shapecut_graph_describe(graph), sc_problem_spell(&problem).text) < 0)
-        return sc_no_memory();
-    free(graph->description);
-    graph->description = longer;
+    *room = count > *room ? 2 * count : *room;
+    *items = larger;
     return SHAPECUT_OK;
 }
 
-/* Takes over the node's plan. An op that writes nothing launches nothing, so it must not count as a plain
- * launch. */
-static shapecut_status append(shapecut_graph *graph, shapecut_status status, const sc_node *node) {
-    if (status == SHAPECUT_OK && node->written.span)
-        status = make_room(graph, node);
-    if (status != SHAPECUT_OK || !node->written.span) {
-        shapecut_plan_destroy(node->plan);
-        return status;
-    }
-    if (!node->plan->chained)
-        graph->last_plain = graph->count;
+static shapecut_status append(shapecut_graph *graph, const sc_node *node) {
+    const sc_spelling line = sc_node_spell(node);
+    const size_t length = graph->length + strlen(line.text) + 1;
+    SC_TRY(make_room((void **)&graph->nodes, &graph->node_room, graph->count + 1, sizeof *node));
+    SC_TRY(make_room((void **)&graph->description, &graph->description_room, length + 1, 1));
+    SC_TRY(sc_hazards_add(&graph->hazards, node->plan, &node->binding));
+    snprintf(graph->description + graph->length, length + 1 - graph->length, "%s\n", line.text);
+    graph->length = length;
     graph->nodes[graph->count++] = *node;
     return SHAPECUT_OK;
 }
 
-shapecut_status shapecut_graph_linear(shapecut_graph *graph, const shapecut_linear_node *node) {
-    shapecut_linear_node given;
-    sc_operand reads[SC_EARLY_READS];
+/* An op that writes nothing launches nothing, so it must not count as a plain launch. */
+shapecut_status sc_graph_add_problem(shapecut_graph *graph, sc_problem *problem,
+                                     const shapecut_argument *arguments, size_t count) {
     SC_TRY(check_open(graph));
-    SC_TRY(SC_READ_SIZED(shapecut_linear_node, epsilon, node, &given));
-    SC_TRY(sc_node_early_reads(graph->context, &given, reads));
-    sc_node made = {0};
-    const shapecut_status status =
-        sc_node_linear(graph->context, &given, safe_launch(graph, reads, SC_COUNT(reads)), &made);
-    return append(graph, status, &made);
+    sc_node node = {0};
+    /* The first op follows a kernel that we know nothing of. */
+    const sc_hazards *hazards = graph->count ? &graph->hazards : NULL;
+    shapecut_status status = sc_node_make(graph->context, problem, arguments, count, hazards, &node);
+    if (status == SHAPECUT_OK && !node.binding.idle)
+        status = append(graph, &node);
+    if (status != SHAPECUT_OK || node.binding.idle)
+        sc_node_free(&graph->context->device, &node);
+    return status;
 }
 
-shapecut_status shapecut_graph_glu(shapecut_graph *graph, const char *act, const shapecut_tensor *value,
-                                   const shapecut_tensor *gate, const shapecut_tensor *y) {
+shapecut_status shapecut_graph_op(shapecut_graph *graph, const char *problem,
+                                  const shapecut_argument *arguments, size_t count) {
+    sc_problem given;
     SC_TRY(check_open(graph));
-    const shapecut_tensor *const tensors[] = {value, gate, y};
-    sc_node made = {0};
-    const shapecut_status status =
-        sc_node_glu(graph->context, act, tensors, safe_launch(graph, NULL, 0), &made);
-    return append(graph, status, &made);
-}
-
-static shapecut_status append_sum(shapecut_graph *graph, const shapecut_tensor *a, const shapecut_tensor *b,
-                                  const shapecut_tensor *to) {
-    SC_TRY(check_open(graph));
-    sc_node made = {0};
-    const shapecut_status status = sc_node_sum(graph->context, a, b, to, safe_launch(graph, NULL, 0), &made);
-    return append(graph, status, &made);
-}
-
-shapecut_status shapecut_graph_copy(shapecut_graph *graph, const shapecut_tensor *from,
-                                    const shapecut_tensor *to) {
-    return append_sum(graph, from, NULL, to);
-}
-
-shapecut_status shapecut_graph_add(shapecut_graph *graph, const shapecut_tensor *a, const shapecut_tensor *b,
-                                   const shapecut_tensor *to) {
-    return b ? append_sum(graph, a, b, to) : sc_invalid("b is NULL");
+    SC_TRY(sc_context_read_problem(graph->context, problem, &given));
+    return sc_graph_add_problem(graph, &given, arguments, count);
 }
 
 static shapecut_status launch_each(const shapecut_graph *graph, void *stream) {
-    for (size_t i = 0; i < graph->count; i++)
-        SC_TRY(sc_node_launch(&graph->nodes[i], stream));
+    for (size_t i = 0; i < graph->count; i++) {
+        sc_binding binding = graph->nodes[i].binding;
+        SC_TRY(sc_plan_launch(graph->nodes[i].plan, &binding, stream));
+    }
     return SHAPECUT_OK;
 }
 
@@ -185,5 +156,5 @@ shapecut_status shapecut_graph_launch(const shapecut_graph *graph, void *stream)
 }
 
 const char *shapecut_graph_describe(const shapecut_graph *graph) {
-    return graph && graph->description ? graph->description : "";
+    return graph && graph->length ? graph->description : "";
 }

@@ -1,33 +1,23 @@
-/* One op of a graph: from tensors to a plan and the arguments of its launch. */
+/* One op of a graph: from a problem and its arguments to a plan and the values of its launch. */
 #ifndef SC_NODE_H
 #define SC_NODE_H
 
-#include "runtime/plan/plan.h"
-#include "runtime/plan/tensor.h"
-
-enum { SC_EARLY_READS = 4 };
+#include "runtime/graph/hazards.h"
 
 typedef struct {
     shapecut_plan *plan;
-    shapecut_linear_args linear; /* if its size is not 0 */
-    sc_values values;            /* otherwise */
-    int64_t batch;
-    sc_operand written;
+    sc_binding binding;
+    void *workspaces[SC_MAX_OPERANDS]; /* that the caller left to the graph */
 } sc_node;
 
-/* What a chained launch of the node would read before the kernels ahead of it have ended. */
-shapecut_status sc_node_early_reads(shapecut_context *context, const shapecut_linear_node *given,
-                                    sc_operand reads[SC_EARLY_READS]);
+/* The problem has been begun. It is chained if that is safe after `hazards`, and never with NULL. `node`
+ * starts as {0}; call sc_node_free whatever this returns. */
+shapecut_status sc_node_make(shapecut_context *context, sc_problem *problem,
+                             const shapecut_argument *arguments, size_t count, const sc_hazards *hazards,
+                             sc_node *node);
+void sc_node_free(const sc_device *device, sc_node *node);
 
-/* `node` starts as {0}. Destroy its plan whatever these return. */
-shapecut_status sc_node_linear(shapecut_context *context, const shapecut_linear_node *given,
-                               shapecut_launch launch, sc_node *node);
-shapecut_status sc_node_glu(shapecut_context *context, const char *act,
-                            const shapecut_tensor *const tensors[3], shapecut_launch launch, sc_node *node);
-/* A copy if `b` is NULL. */
-shapecut_status sc_node_sum(shapecut_context *context, const shapecut_tensor *a, const shapecut_tensor *b,
-                            const shapecut_tensor *to, shapecut_launch launch, sc_node *node);
-
-shapecut_status sc_node_launch(const sc_node *node, void *stream);
+/* Its problem, with the sizes of its launch. */
+sc_spelling sc_node_spell(const sc_node *node);
 
 #endif

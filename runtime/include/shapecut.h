@@ -24,7 +24,7 @@ extern "C" {
 #endif
 
 /* Grows when functions or fields are added. Nothing is ever removed. */
-#define SHAPECUT_API_VERSION 1
+#define SHAPECUT_API_VERSION 2
 
 /* Later versions may add statuses, so take any other than SHAPECUT_OK for a failure. */
 typedef enum shapecut_status {
@@ -186,6 +186,7 @@ typedef struct shapecut_linear_problem {
     const char *glu;  /* NULL, or "gelu", "gelu_tanh" or "silu" for y = act(x W^T) * (x W_up^T) */
     int64_t residual; /* nonzero if the launches pass a residual */
     const shapecut_selection *selection; /* may be NULL */
+    const char *rounding; /* NULL or "once"; "stepwise" may round intermediates to dtype, and fuses faster */
 } shapecut_linear_problem;
 
 /* Strides count elements from one row to the next, and 0 means dense. Rows themselves are contiguous. */
@@ -220,7 +221,7 @@ SHAPECUT_API shapecut_status shapecut_plan_linear(shapecut_context *context,
 SHAPECUT_API shapecut_status shapecut_linear(const shapecut_plan *plan, const shapecut_linear_args *args,
                                              void *stream);
 
-/* The kernel that shapecut_linear would launch for these arguments, such as "mma depth=4 row_groups=2
+/* The kernel that shapecut_linear would launch for these arguments, such as "mma depth=4 rows=16
  * warps=8 (tuned)". The text lives as long as the context. */
 SHAPECUT_API shapecut_status shapecut_linear_kernel(const shapecut_plan *plan,
                                                     const shapecut_linear_args *args, const char **kernel);
@@ -354,12 +355,70 @@ SHAPECUT_API shapecut_status shapecut_tensor_download(shapecut_context *context,
                                                       void *to, size_t bytes, void *stream);
 
 /* Both plan and launch in one call. The shapes must be equal, and integers do not mix with other types. `to`
- * may be the very same view as an input, but must not overlap one otherwise. */
+ * may be the very same view as an input, but must not overlap one otherwise. Messages use the ops' names
+ * for the operands: x, addend and y. */
 SHAPECUT_API shapecut_status shapecut_copy(shapecut_context *context, const shapecut_tensor *from,
                                            const shapecut_tensor *to, void *stream);
 /* to = a + b, in f32 unless they are integers. `to` has the type of `a`. */
 SHAPECUT_API shapecut_status shapecut_add(shapecut_context *context, const shapecut_tensor *a,
                                           const shapecut_tensor *b, const shapecut_tensor *to, void *stream);
+
+/* ---- Any op, a plug-in's too. `shapecut ops` prints the keys, operands and scalars of each. ---- */
+
+/* An operand, or with no tensor a scalar. Operands that a call does not take are left out of its array. */
+typedef struct shapecut_argument {
+    size_t size;
+    const char *name;
+    const shapecut_tensor *tensor;
+    double number;
+} shapecut_argument;
+
+/* shapecut_argument arguments[] = {SHAPECUT_OPERAND("x", &x), SHAPECUT_SCALAR("epsilon", 1e-6)}; */
+#define SHAPECUT_OPERAND(name, tensor) {sizeof(shapecut_argument), name, tensor, 0}
+#define SHAPECUT_SCALAR(name, number) {sizeof(shapecut_argument), name, NULL, number}
+
+/* As shapecut_plan_text_with, but keys that the text leaves out are taken from the types and shapes of the
+ * operands, so "argmax" is enough. No operand's memory is touched. `selection` may be NULL. */
+SHAPECUT_API shapecut_status shapecut_plan_op(shapecut_context *context, const char *problem,
+                                              const shapecut_argument *arguments, size_t count,
+                                              const shapecut_selection *selection, shapecut_plan **plan);
+
+/* Checks the arguments against the op's schema, and launches. It takes a plan from any planning call. */
+SHAPECUT_API shapecut_status shapecut_run(const shapecut_plan *plan, const shapecut_argument *arguments,
+                                          size_t count, void *stream);
+
+/* The kernel that shapecut_run would launch, or "none". The text lives as long as the context. */
+SHAPECUT_API shapecut_status shapecut_run_kernel(const shapecut_plan *plan,
+                                                 const shapecut_argument *arguments, size_t count,
+                                                 const char **kernel);
+
+typedef enum shapecut_access {
+    SHAPECUT_READ = 0,
+    SHAPECUT_WRITE = 1,
+    SHAPECUT_UPDATE = 2, /* read, and written in place */
+    /* The two kinds of workspace. Either may be larger than asked, and serves one launch at a time. */
+    SHAPECUT_SCRATCH = 3, /* its contents do not matter */
+    SHAPECUT_ZEROED = 4   /* all zeros before a launch, which leaves it so */
+} shapecut_access;
+
+/* What a call needs of one operand. The strings live as long as the plan. */
+typedef struct shapecut_operand {
+    size_t size;
+    const char *name;
+    int64_t access;   /* a shapecut_access */
+    int64_t required; /* 0 if the call may, or must, leave it out */
+    const char *type;
+    int64_t dims;
+    int64_t shape[SHAPECUT_MAX_DIMS];
+} shapecut_operand;
+
+SHAPECUT_API size_t shapecut_operand_count(const shapecut_plan *plan);
+
+/* Describes the operand with this index, so that the caller can allocate an output or a workspace. The
+ * arguments need only be those that give the batch and the other sizes. The caller sets `operand->size`. */
+SHAPECUT_API shapecut_status shapecut_describe_operand(const shapecut_plan *plan,
+                                                       const shapecut_argument *arguments, size_t count,
+                                                       size_t index, shapecut_operand *operand);
 
 /* ---- Graphs ---- */
 
@@ -377,6 +436,7 @@ typedef struct shapecut_linear_node {
     const char *scaling, *layout, *norm,
         *glu; /* as scales, layout, norm and glu in shapecut_linear_problem */
     double epsilon;
+    const char *rounding;
 } shapecut_linear_node;
 
 SHAPECUT_API shapecut_status shapecut_graph_create(shapecut_context *context, shapecut_graph **graph);
@@ -384,7 +444,10 @@ SHAPECUT_API shapecut_status shapecut_graph_create(shapecut_context *context, sh
 /* Destroy a graph before its context, once its launches have ended. NULL is allowed. */
 SHAPECUT_API void shapecut_graph_destroy(shapecut_graph *graph);
 
-/* Each checks and plans an op, and appends it. The descriptors are copied, and the memory must stay. */
+/* Each checks and plans an op, and appends it. The descriptors are copied, and the memory must stay. The
+ * first takes any op, as shapecut_plan_op and shapecut_run do, and allocates a workspace that is left out. */
+SHAPECUT_API shapecut_status shapecut_graph_op(shapecut_graph *graph, const char *problem,
+                                               const shapecut_argument *arguments, size_t count);
 SHAPECUT_API shapecut_status shapecut_graph_linear(shapecut_graph *graph, const shapecut_linear_node *node);
 SHAPECUT_API shapecut_status shapecut_graph_glu(shapecut_graph *graph, const char *act,
                                                 const shapecut_tensor *value, const shapecut_tensor *gate,

@@ -1,6 +1,9 @@
 #include "runtime/pack/pack.h"
 
+#include "runtime/schema/known_ops.h"
+
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +19,9 @@ typedef struct {
     const unsigned char *data;
     size_t at, bytes;
     const char *fault;
+    uint64_t version;
+    sc_pack *pack;
+    const sc_op *op; /* of the rule that is being read; NULL once it has proved to be of a later version */
 } reader;
 
 static void fault(reader *in, const char *what) {
@@ -66,11 +72,21 @@ static const char *read_string(reader *in, uint32_t longest) {
     return read_terminated(in, read_at_most(in, longest));
 }
 
+/* The thread's message says what is unknown. */
+static void note_unknown(reader *in) {
+    if (!*in->pack->unknown)
+        snprintf(in->pack->unknown, sizeof in->pack->unknown, "%s", shapecut_last_error());
+    in->op = NULL;
+}
+
 static sc_slot read_slot(reader *in) {
-    sc_slot slot = SC_SLOT_ONE;
-    if (!sc_slot_find(read_string(in, SC_WORD_BYTES), &slot))
-        fault(in, "a kernel takes an argument that this version does not know");
-    return slot;
+    const char *name = read_string(in, SC_WORD_BYTES);
+    const int slot = in->op ? sc_op_slot(in->op, name) : SC_SLOT_ONE;
+    if (slot != SC_NONE)
+        return (sc_slot)slot;
+    sc_set_error("a kernel of %s takes the unknown argument '%s'", in->op->name, name);
+    note_unknown(in);
+    return SC_SLOT_ONE;
 }
 
 /* A count cannot claim more records than the bytes that are left could hold. */
@@ -119,6 +135,7 @@ static void read_map(reader *in, sc_map *map) {
 }
 
 static void read_launch(reader *in, sc_launch *launch) {
+    launch->op = in->op;
     launch->threads = read_u32(in);
     launch->shared_bytes = read_u32(in);
     launch->cluster = read_u32(in);
@@ -142,10 +159,40 @@ static void read_launch(reader *in, sc_launch *launch) {
         fault(in, "a launch description is impossible");
 }
 
-static void read_rule(reader *in, uint32_t binary_count, sc_rule *rule) {
+const sc_op *sc_pack_op(const sc_pack *pack, const char *name) {
+    for (uint32_t i = 0; i < pack->op_count; i++)
+        if (strcmp(pack->ops[i]->name, name) == 0)
+            return pack->ops[i];
+    return sc_library_op(name);
+}
+
+static const sc_op *find_op(void *pack, const char *name) {
+    return sc_pack_op(pack, name);
+}
+
+static void read_problem(reader *in, sc_problem *problem) {
+    const char *text = read_string(in, SC_PROBLEM_BYTES);
+    if (sc_problem_read(text, &(sc_op_source){find_op, in->pack}, true, problem) == SHAPECUT_OK &&
+        sc_problem_finish(problem) == SHAPECUT_OK)
+        in->op = problem->op;
+    else
+        note_unknown(in);
+}
+
+/* Later versions may add ways to launch a kernel, and it must not be launched without them. */
+static void read_attributes(reader *in) {
+    enum { MOST_ATTRIBUTES = 64 };
+    for (uint32_t left = read_at_most(in, MOST_ATTRIBUTES); left; left--) {
+        const char *name = read_string(in, SC_WORD_BYTES);
+        read_u64(in);
+        sc_set_error("a kernel has the unknown attribute '%s'", name);
+        note_unknown(in);
+    }
+}
+
+static void read_kernel(reader *in, sc_rule *rule) {
     enum { LONGEST_NAME = 1024 };
-    if (sc_pattern_parse(read_string(in, SC_PROBLEM_BYTES), &rule->problem) != SHAPECUT_OK)
-        fault(in, "a kernel is for a problem that this version does not know");
+    read_problem(in, &rule->problem);
     rule->arch = read_string(in, SC_WORD_BYTES);
     rule->variant = read_string(in, LONGEST_NAME);
     rule->entry = read_string(in, LONGEST_NAME);
@@ -156,9 +203,64 @@ static void read_rule(reader *in, uint32_t binary_count, sc_rule *rule) {
     rule->bandwidth_gbs = read_u32(in);
     rule->nanoseconds = read_u64(in);
     rule->binary = read_u32(in);
-    if (rule->binary >= binary_count)
+    if (rule->binary >= in->pack->binary_count)
         fault(in, "a rule names a binary that is not there");
     read_launch(in, &rule->launch);
+}
+
+static void read_rule(reader *in, sc_rule *rule) {
+    if (in->version == 1) {
+        read_kernel(in, rule);
+        return;
+    }
+    const uint32_t kind = read_u32(in), bytes = read_u32(in);
+    const size_t start = in->at;
+    if (kind == SC_KERNEL_RULE) {
+        read_kernel(in, rule);
+        read_attributes(in);
+    } else {
+        take(in, bytes);
+        sc_set_error("a rule is of the unknown kind %" PRIu32, kind);
+        note_unknown(in);
+    }
+    if (in->at - start != bytes)
+        fault(in, "a rule is not of the size that it states");
+}
+
+static shapecut_status read_rules(reader *in, sc_pack *pack) {
+    enum { LEAST_RULE = 8 };
+    size_t room = 0;
+    for (uint32_t left = read_at_most(in, (in->bytes - in->at) / LEAST_RULE); left && !in->fault; left--) {
+        if (pack->rule_count == room) {
+            room = 2 * room + 1;
+            sc_rule *rules = reallocarray(pack->rules, room, sizeof *rules);
+            if (!rules)
+                return sc_no_memory();
+            pack->rules = rules;
+        }
+        read_rule(in, memset(&pack->rules[pack->rule_count], 0, sizeof(sc_rule)));
+        ++*(in->op ? &pack->rule_count : &pack->passed_over);
+    }
+    return SHAPECUT_OK;
+}
+
+/* A schema that this version cannot read costs the pack only that op's rules. */
+static shapecut_status read_ops(reader *in, sc_pack *pack) {
+    enum { LEAST_OP = 5 };
+    uint32_t count = 0;
+    pack->ops = (const sc_op **)read_table(in, LEAST_OP, sizeof *pack->ops, &count);
+    if (!pack->ops)
+        return sc_no_memory();
+    for (uint32_t i = 0; i < count && !in->fault; i++) {
+        const shapecut_status status = sc_op_learn(read_string(in, UINT32_MAX), &pack->ops[pack->op_count]);
+        if (status == SHAPECUT_ERROR_NO_MEMORY)
+            return status;
+        if (status == SHAPECUT_OK)
+            pack->op_count++;
+        else
+            note_unknown(in);
+    }
+    return SHAPECUT_OK;
 }
 
 uint64_t sc_pack_checksum(const void *data, size_t bytes) {
@@ -169,15 +271,16 @@ static shapecut_status read_header(reader *in) {
     const unsigned char *magic = take(in, strlen(SC_PACK_MAGIC));
     if (!magic || memcmp(magic, SC_PACK_MAGIC, strlen(SC_PACK_MAGIC)) != 0)
         return bad_pack("this is not a shapecut pack");
-    const uint64_t version = read_u64(in);
+    in->version = read_u64(in);
     const uint64_t bytes = read_u64(in);
     const uint64_t checksum = read_u64(in);
     if (in->fault)
         return bad_pack("the pack is cut short inside its header");
-    if (version != SC_PACK_VERSION)
-        return bad_pack("the pack has format version %" PRIu64 ", but shapecut %s reads version %d; upgrade "
+    if (in->version < 1 || in->version > SC_PACK_VERSION)
+        return bad_pack("the pack has format version %" PRIu64
+                        ", but shapecut %s reads versions 1 to %d; upgrade "
                         "the library, or build the pack again",
-                        version, shapecut_version(), SC_PACK_VERSION);
+                        in->version, shapecut_version(), SC_PACK_VERSION);
     if (bytes != in->bytes)
         return bad_pack("the pack is %s: it has %zu bytes, and should have %" PRIu64,
                         bytes > in->bytes ? "cut short" : "damaged", in->bytes, bytes);
@@ -187,18 +290,18 @@ static shapecut_status read_header(reader *in) {
 }
 
 static shapecut_status read_tables(reader *in, sc_pack *pack) {
-    enum { LEAST_FORMAT = 29, LEAST_BINARY = 5, LEAST_RULE = 112 };
+    enum { LEAST_FORMAT = 29, LEAST_BINARY = 5 };
+    if (in->version > 1)
+        SC_TRY(read_ops(in, pack));
     pack->formats = read_table(in, LEAST_FORMAT, sizeof(sc_format), &pack->format_count);
     for (uint32_t i = 0; pack->formats && i < pack->format_count; i++)
         read_format(in, &pack->formats[i]);
     pack->binaries = read_table(in, LEAST_BINARY, sizeof(sc_binary), &pack->binary_count);
     for (uint32_t i = 0; pack->binaries && i < pack->binary_count; i++)
         read_binary(in, &pack->binaries[i]);
-    pack->rules = read_table(in, LEAST_RULE, sizeof(sc_rule), &pack->rule_count);
-    for (uint32_t i = 0; pack->rules && i < pack->rule_count && !in->fault; i++)
-        read_rule(in, pack->binary_count, &pack->rules[i]);
-    if (!pack->formats || !pack->binaries || !pack->rules)
+    if (!pack->formats || !pack->binaries)
         return sc_no_memory();
+    SC_TRY(read_rules(in, pack));
     if (in->at != in->bytes)
         fault(in, "bytes follow the last rule");
     return in->fault ? bad_pack("the pack cannot be read at byte %zu: %s", in->at, in->fault) : SHAPECUT_OK;
@@ -206,7 +309,7 @@ static shapecut_status read_tables(reader *in, sc_pack *pack) {
 
 shapecut_status sc_pack_read(const void *data, size_t bytes, sc_pack *pack) {
     *pack = (sc_pack){0};
-    reader in = {.data = data, .bytes = bytes};
+    reader in = {.data = data, .bytes = bytes, .pack = pack};
     SC_TRY(read_header(&in));
     const shapecut_status status = read_tables(&in, pack);
     if (status != SHAPECUT_OK)
@@ -215,6 +318,7 @@ shapecut_status sc_pack_read(const void *data, size_t bytes, sc_pack *pack) {
 }
 
 void sc_pack_free(sc_pack *pack) {
+    free((void *)pack->ops);
     free(pack->formats);
     free(pack->binaries);
     free(pack->rules);

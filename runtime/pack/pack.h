@@ -3,17 +3,21 @@
 #define SC_PACK_H
 
 #include "runtime/base/format.h"
-#include "runtime/base/launch.h"
+#include "runtime/schema/launch.h"
+#include "runtime/schema/problem.h"
 
 #define SC_PACK_MAGIC "SHAPECUT"
 
 enum {
-    SC_PACK_VERSION = 1,
+    SC_PACK_VERSION = 2,       /* that the tool writes; every earlier one is read too */
     SC_PACK_HEADER_BYTES = 32, /* the magic, the version, the size, and a checksum of all that follows */
     SC_PACK_ALIGNMENT = 16,    /* of each binary */
 };
 
 #define SC_PACK_MAX_BYTES (UINT64_C(4) << 30)
+
+/* What a rule of version 2 describes. A reader passes over a kind that it does not know. */
+typedef enum { SC_KERNEL_RULE } sc_rule_kind;
 
 /* Where a rule's parameters came from. */
 typedef enum { SC_TUNED, SC_SPECIALISED, SC_GENERAL, SC_ORIGIN_COUNT } sc_origin;
@@ -26,7 +30,7 @@ typedef struct {
 typedef struct {
     sc_problem problem;
     const char *arch;    /* "sm_90", "compute_80" for PTX, "gfx942", "cpu" */
-    const char *variant; /* "mma depth=4 row_groups=2 warps=8" */
+    const char *variant; /* "mma depth=4 rows=16 warps=8" */
     const char *entry;
     const char *tags; /* "deterministic portable" */
     sc_origin origin;
@@ -40,14 +44,21 @@ typedef struct {
 
 /* Points into the bytes that it was read from. General rules stand in their order of preference. */
 typedef struct {
+    const sc_op **ops;
     sc_format *formats;
     sc_binary *binaries;
     sc_rule *rules;
-    uint32_t format_count, binary_count, rule_count;
+    uint32_t op_count, format_count, binary_count, rule_count;
+    /* Rules of a later version, which are not among `rules`, and what was unknown in the first. */
+    uint32_t passed_over;
+    char unknown[256];
 } sc_pack;
 
 shapecut_status sc_pack_read(const void *data, size_t bytes, sc_pack *pack);
 void sc_pack_free(sc_pack *pack);
+
+/* One of the library's own, or else of the pack's; or NULL. */
+const sc_op *sc_pack_op(const sc_pack *pack, const char *name);
 
 uint64_t sc_pack_checksum(const void *data, size_t bytes);
 

@@ -2,51 +2,37 @@
 
 #include "runtime/base/sized.h"
 #include "runtime/plan/rule_order.h"
+#include "runtime/schema/bind.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-sc_spelling sc_spell_at_any_batch(const sc_problem *problem) {
-    sc_problem open = *problem;
-    open.any |= sc_problem_has(problem, SC_KEY_BATCH) ? SC_KEY_BIT(SC_KEY_BATCH) : 0;
-    return sc_problem_spell(&open);
-}
-
-static shapecut_status find_formats(const shapecut_context *context, const sc_problem *problem,
-                                    sc_operand_formats *formats) {
-    if (*problem->dtype)
-        SC_TRY(sc_context_format(context, "dtype", problem->dtype, &formats->x));
-    if (*problem->weights)
-        SC_TRY(sc_context_format(context, "weights", problem->weights, &formats->w));
-    if (*problem->out)
-        SC_TRY(sc_context_format(context, "out", problem->out, &formats->y));
-    return sc_problem_check(problem, formats);
-}
-
 /* Needs the lock. The newest pack's come first. */
 static shapecut_status gather(const shapecut_context *context, const char *forced,
                               sc_candidates *candidates) {
-    const unsigned free_keys = SC_KEY_BIT(SC_KEY_BATCH) | SC_KEY_BIT(SC_KEY_LAUNCH);
-    SC_TRY(find_formats(context, &candidates->problem, &candidates->formats));
-    SC_TRY(sc_overrides_gather(&candidates->problem, forced, &context->overrides,
-                               &candidates->demands.overrides));
+    const sc_problem *problem = &candidates->signature.problem;
+    const unsigned free_keys = sc_problem_tuned_keys(problem) | sc_problem_bit(problem, "launch");
+    SC_TRY(sc_overrides_gather(problem, forced, &context->overrides, &candidates->demands.overrides));
     size_t rule_count = 1;
-    for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older)
+    for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older) {
         rule_count += shelf->pack.rule_count;
+        if (!shelf->retired && shelf->pack.passed_over)
+            candidates->newer = &shelf->pack;
+    }
     candidates->items = calloc(rule_count, sizeof *candidates->items);
     if (!candidates->items)
         return sc_no_memory();
     for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older)
         for (uint32_t i = 0; !shelf->retired && i < shelf->pack.rule_count; i++)
-            if (!(sc_problem_mismatch(&shelf->pack.rules[i].problem, &candidates->problem) & ~free_keys))
+            if (!(sc_problem_mismatch(&shelf->pack.rules[i].problem, problem) & ~free_keys))
                 candidates->items[candidates->count++].kernel = &shelf->kernels[i];
     return SHAPECUT_OK;
 }
 
 static void consult(shapecut_oracle oracle, void *state, sc_candidates *candidates) {
-    const sc_spelling problem = sc_spell_at_any_batch(&candidates->problem);
+    const sc_spelling problem = sc_spell_at_any_batch(&candidates->signature.problem);
     for (size_t i = 0; i < candidates->count; i++) {
         const sc_rule *rule = candidates->items[i].kernel->rule;
         const shapecut_candidate candidate = {
@@ -55,7 +41,7 @@ static void consult(shapecut_oracle oracle, void *state, sc_candidates *candidat
             .tier = sc_tier_name(sc_rule_tier(rule, candidates->device)),
             .tags = rule->tags,
             .device = rule->device,
-            .batch = rule->origin == SC_GENERAL ? 0 : rule->problem.batch,
+            .batch = rule->origin == SC_GENERAL ? 0 : sc_problem_number(&rule->problem, "batch"),
             .microseconds = (double)rule->nanoseconds / 1e3,
         };
         if (!sc_candidates_objects(candidates, rule, NULL, NULL))
@@ -67,8 +53,8 @@ static bool precedes(const sc_candidates *candidates, const sc_scored_kernel *a,
     sc_criterion decisive = SC_BY_PACK;
     if (a->score != b->score)
         return a->score > b->score;
-    return sc_rule_compare(a->kernel->rule, b->kernel->rule, candidates->device, &candidates->problem,
-                           &decisive) < 0;
+    return sc_rule_compare(a->kernel->rule, b->kernel->rule, candidates->device,
+                           &candidates->signature.problem, &decisive) < 0;
 }
 
 /* Insertion keeps equals in their order. */
@@ -84,7 +70,7 @@ static void sort(sc_candidates *candidates) {
 
 shapecut_status sc_candidates_make(shapecut_context *context, const sc_problem *problem,
                                    const shapecut_selection *selection, sc_candidates *candidates) {
-    *candidates = (sc_candidates){.device = &context->device, .problem = *problem};
+    *candidates = (sc_candidates){.device = &context->device};
     shapecut_selection wishes = {0};
     if (selection)
         SC_TRY(SC_READ_SIZED(shapecut_selection, kernel, selection, &wishes));
@@ -94,15 +80,16 @@ shapecut_status sc_candidates_make(shapecut_context *context, const sc_problem *
                          : context->objective ? context->objective
                                               : SHAPECUT_FASTEST;
     demands->require_tuned = wishes.require_tuned;
-    candidates->one_kernel = demands->objective == SHAPECUT_BATCH_INVARIANT &&
-                             sc_problem_has(problem, SC_KEY_K) && sc_problem_has(problem, SC_KEY_BATCH);
+    candidates->one_kernel = demands->objective == SHAPECUT_BATCH_INVARIANT && !problem->op->kernels_agree &&
+                             problem->op->batch != SC_NONE;
+    SC_TRY(sc_context_signature(context, problem, &candidates->signature));
     pthread_mutex_lock(&context->lock);
     const shapecut_status status = gather(context, wishes.kernel, candidates);
     const shapecut_oracle oracle = context->oracle;
     void *state = context->oracle_state;
     pthread_mutex_unlock(&context->lock);
     SC_TRY(status);
-    if (candidates->one_kernel && demands->overrides.count && demands->overrides.items[0].pattern.batch)
+    if (candidates->one_kernel && demands->overrides.count && demands->overrides.items[0].batch)
         return sc_invalid("%s forces a kernel for one batch, but a batch-invariant plan has one for all",
                           demands->overrides.items[0].source);
     if (oracle)
@@ -116,22 +103,6 @@ void sc_candidates_free(sc_candidates *candidates) {
     free(candidates->items);
 }
 
-static uint64_t row_bytes(const sc_format *format, int64_t length) {
-    return format->block_elements ? sc_format_bytes(format, length) : 0;
-}
-
-sc_values sc_candidates_values(const sc_candidates *candidates, uint64_t batch) {
-    const sc_problem *problem = &candidates->problem;
-    const int64_t inputs = sc_problem_has(problem, SC_KEY_K) ? problem->k : problem->n;
-    sc_values values = sc_problem_values(problem);
-    values.slots[SC_SLOT_BATCH] = batch;
-    values.slots[SC_SLOT_X_STRIDE] = row_bytes(&candidates->formats.x, inputs);
-    values.slots[SC_SLOT_W_STRIDE] = row_bytes(&candidates->formats.w, inputs);
-    values.slots[SC_SLOT_Y_STRIDE] = row_bytes(&candidates->formats.y, problem->n);
-    values.slots[SC_SLOT_ELEMENTS] = batch * (uint64_t)problem->n;
-    return values;
-}
-
 SC_PRINTF(2, 3) static bool object(sc_reason *why, const char *format, ...) {
     va_list args;
     va_start(args, format);
@@ -141,17 +112,19 @@ SC_PRINTF(2, 3) static bool object(sc_reason *why, const char *format, ...) {
     return true;
 }
 
-bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_slot known, sc_reason *why) {
+bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_stage known, sc_reason *why) {
     const sc_guard *guard = sc_launch_refusal(&rule->launch, values, known);
     if (!guard)
         return false;
     const uint64_t value = values->slots[guard->slot];
-    const bool low = value<guard->least, high = value> guard->most;
+    const bool low = value < guard->least;
+    const bool high = value > guard->most;
     const char *bound = guard->least == guard->most ? ""
                         : low                       ? "at least "
                         : high                      ? "at most "
                                                     : "a multiple of ";
-    return object(why, "%s is %" PRIu64 ", and it needs %s%" PRIu64, sc_slot_name(guard->slot), value, bound,
+    return object(why, "%s is %" PRIu64 ", and it needs %s%" PRIu64, rule->launch.op->slots[guard->slot].name,
+                  value, bound,
                   low    ? guard->least
                   : high ? guard->most
                          : guard->multiple);
@@ -160,7 +133,7 @@ bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_slot know
 static bool depends_on_batch(const sc_rule *rule) {
     bool depends = rule->origin != SC_GENERAL;
     for (uint32_t i = 0; i < rule->launch.guard_count; i++)
-        depends |= rule->launch.guards[i].slot == SC_SLOT_BATCH;
+        depends |= rule->launch.guards[i].slot == sc_op_slot(rule->launch.op, "batch");
     return depends;
 }
 
@@ -188,8 +161,9 @@ bool sc_candidates_objects(const sc_candidates *candidates, const sc_rule *rule,
         return object(why, "%s forces '%s'", forced->source, forced->kernel);
     /* A launch of one row has dense strides whatever the caller's are, so a plan's only kernel must take
      * those. */
-    const uint64_t batch = forced ? (uint64_t)forced->pattern.batch : 0;
-    const sc_values values = sc_candidates_values(candidates, batch ? batch : 1);
-    const sc_slot known = candidates->one_kernel ? SC_SLOT_COUNT : batch ? SC_SLOT_BATCH + 1 : SC_SLOT_BATCH;
+    const int64_t batch = forced ? forced->batch : 0;
+    sc_values values;
+    sc_bind_example(&candidates->signature, batch ? batch : 1, &values);
+    const sc_stage known = candidates->one_kernel ? SC_AT_LAUNCH : batch ? SC_AT_SIZES : SC_AT_PLAN;
     return demands_object(candidates, rule, why) || sc_guards_object(rule, &values, known, why);
 }

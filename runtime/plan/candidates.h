@@ -4,7 +4,6 @@
 #define SC_CANDIDATES_H
 
 #include "runtime/plan/context.h"
-#include "runtime/plan/ops.h"
 
 typedef struct {
     shapecut_objective objective; /* never SHAPECUT_DEFAULT_OBJECTIVE */
@@ -19,21 +18,18 @@ typedef struct {
 
 typedef struct {
     const sc_device *device;
-    sc_problem problem;
-    sc_operand_formats formats;
+    sc_signature signature;
     sc_demands demands;
     bool one_kernel;         /* two kernels would sum in two orders, so a plan may hold only one */
     sc_scored_kernel *items; /* best first, and with those that cannot serve */
     size_t count;
+    const sc_pack *newer; /* a pack some of whose rules were passed over, or NULL */
 } sc_candidates;
 
 /* `selection` is the caller's own, and may be NULL. Call sc_candidates_free whatever this returns. */
 shapecut_status sc_candidates_make(shapecut_context *context, const sc_problem *problem,
                                    const shapecut_selection *selection, sc_candidates *candidates);
 void sc_candidates_free(sc_candidates *candidates);
-
-/* The values of a launch on dense, aligned operands. */
-sc_values sc_candidates_values(const sc_candidates *candidates, uint64_t batch);
 
 typedef struct {
     char text[512];
@@ -43,10 +39,7 @@ typedef struct {
 bool sc_candidates_objects(const sc_candidates *candidates, const sc_rule *rule, const sc_override *forced,
                            sc_reason *why);
 
-/* Whether a guard on a slot below `known` fails. `why` may be NULL. */
-bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_slot known, sc_reason *why);
-
-/* The problem as a plan has it, with "batch=*". */
-sc_spelling sc_spell_at_any_batch(const sc_problem *problem);
+/* Whether a guard on a value that is known at this stage fails. `why` may be NULL. */
+bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_stage known, sc_reason *why);
 
 #endif

@@ -3,6 +3,7 @@
 #include "runtime/base/sized.h"
 #include "runtime/plan/rule_order.h"
 #include "runtime/plan/untuned_log.h"
+#include "runtime/schema/known_ops.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -55,20 +56,33 @@ static shapecut_status shelve(shapecut_context *context, const void *data, size_
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_context_imagine(const sc_device *device, shapecut_context **context) {
+static shapecut_status create(const sc_device *device, shapecut_context **context) {
     *context = calloc(1, sizeof **context);
     if (!*context)
         return sc_no_memory();
     (*context)->device = *device;
     (*context)->device.handle = NULL;
     pthread_mutex_init(&(*context)->lock, NULL);
+    return SHAPECUT_OK;
+}
+
+/* The last step of opening, since overrides may name the ops of the built-in pack. */
+static shapecut_status finish_opening(shapecut_status status, shapecut_context **context) {
     const char *path = secure_getenv("SHAPECUT_OVERRIDE_FILE");
-    const shapecut_status status = path && *path ? shapecut_load_overrides(*context, path) : SHAPECUT_OK;
-    if (status == SHAPECUT_OK)
-        return status;
-    shapecut_close(*context);
-    *context = NULL;
-    return sc_fail_at(status, "SHAPECUT_OVERRIDE_FILE");
+    if (status == SHAPECUT_OK && path && *path) {
+        status = shapecut_load_overrides(*context, path);
+        if (status != SHAPECUT_OK)
+            sc_prefix_error("SHAPECUT_OVERRIDE_FILE");
+    }
+    if (status != SHAPECUT_OK) {
+        shapecut_close(*context);
+        *context = NULL;
+    }
+    return status;
+}
+
+shapecut_status sc_context_imagine(const sc_device *device, shapecut_context **context) {
+    return finish_opening(create(device, context), context);
 }
 
 shapecut_status shapecut_open(const shapecut_options *options, shapecut_context **context) {
@@ -79,17 +93,13 @@ shapecut_status shapecut_open(const shapecut_options *options, shapecut_context 
     if (options)
         SC_TRY(SC_READ_SIZED(shapecut_options, objective, options, &chosen));
     SC_TRY(sc_objective_check(chosen.objective));
-    shapecut_context *opened = NULL;
-    SC_TRY(sc_context_imagine(&(sc_device){0}, &opened));
+    SC_TRY(create(&(sc_device){0}, context));
+    shapecut_context *opened = *context;
     opened->objective = (shapecut_objective)chosen.objective;
     shapecut_status status = sc_device_open(chosen.device, &opened->device);
     if (status == SHAPECUT_OK && !chosen.no_builtin_pack && sc_builtin_pack_bytes)
         status = shelve(opened, sc_builtin_pack, sc_builtin_pack_bytes, NULL);
-    if (status == SHAPECUT_OK)
-        *context = opened;
-    else
-        shapecut_close(opened);
-    return status;
+    return finish_opening(status, context);
 }
 
 void shapecut_close(shapecut_context *context) {
@@ -183,8 +193,25 @@ shapecut_status shapecut_reset_selection(shapecut_context *context) {
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_context_format(const shapecut_context *context, const char *key, const char *name,
-                                  sc_format *format) {
+static const sc_op *find_op(void *state, const char *name) {
+    shapecut_context *context = state;
+    const sc_op *op = sc_library_op(name);
+    pthread_mutex_lock(&context->lock);
+    for (const sc_shelf *shelf = context->newest; shelf && !op; shelf = shelf->older)
+        op = shelf->retired ? NULL : sc_pack_op(&shelf->pack, name);
+    pthread_mutex_unlock(&context->lock);
+    return op;
+}
+
+shapecut_status sc_context_read_problem(shapecut_context *context, const char *text, sc_problem *problem) {
+    if (!context)
+        return sc_invalid("the context is NULL");
+    return sc_problem_read(text, &(sc_op_source){find_op, context}, false, problem);
+}
+
+/* Needs the lock. */
+static shapecut_status find_format(const void *state, const char *key, const char *name, sc_format *format) {
+    const shapecut_context *context = state;
     if (!context->newest)
         return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "the context has no pack; add one with shapecut_add_pack");
     for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older)
@@ -196,20 +223,34 @@ shapecut_status sc_context_format(const shapecut_context *context, const char *k
     return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "%s=%s is not a format of any loaded pack", key, name);
 }
 
+shapecut_status sc_context_type(shapecut_context *context, const char *key, const char *type,
+                                sc_format *format) {
+    char name[SC_WORD_BYTES];
+    if (!context)
+        return sc_invalid("the context is NULL");
+    SC_TRY(sc_word_of_type(key, type, name));
+    pthread_mutex_lock(&context->lock);
+    const shapecut_status status = find_format(context, key, name, format);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+shapecut_status sc_context_signature(shapecut_context *context, const sc_problem *problem,
+                                     sc_signature *signature) {
+    pthread_mutex_lock(&context->lock);
+    const shapecut_status status = sc_signature_make(problem, find_format, context, signature);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
 shapecut_status shapecut_format_bytes(shapecut_context *context, const char *format, int64_t count,
                                       size_t *bytes) {
     if (!context || !format || !bytes)
         return sc_invalid("shapecut_format_bytes needs a context, a format and somewhere to put the size");
     if (count < 0 || count > SC_MAX_DIMENSION * SC_MAX_DIMENSION)
         return sc_invalid("count=%" PRId64 " is not between 0 and 2^60", count);
-    sc_problem spelt; /* which knows the other spellings of a name */
-    SC_TRY(sc_problem_begin(&spelt, "convert"));
-    SC_TRY(sc_problem_set(&spelt, SC_KEY_DTYPE, format));
     sc_format found;
-    pthread_mutex_lock(&context->lock);
-    const shapecut_status status = sc_context_format(context, "format", spelt.dtype, &found);
-    pthread_mutex_unlock(&context->lock);
-    SC_TRY(status);
+    SC_TRY(sc_context_type(context, "format", format, &found));
     SC_TRY(sc_format_check_length(&found, "count", count));
     *bytes = sc_format_bytes(&found, count);
     return SHAPECUT_OK;

@@ -5,6 +5,8 @@
 #include "runtime/drivers/driver.h"
 #include "runtime/plan/override.h"
 
+#include "runtime/schema/signature.h"
+
 #include <pthread.h>
 
 /* A rule of a pack, and its kernel once a plan has asked for it. */
@@ -12,7 +14,7 @@ typedef struct {
     const sc_rule *rule;
     const sc_binary *binary;
     sc_function function;
-    char *label; /* for shapecut_linear_kernel; set when the kernel is loaded */
+    char *label; /* for shapecut_run_kernel; set when the kernel is loaded */
 } sc_kernel;
 
 typedef struct sc_shelf {
@@ -36,9 +38,17 @@ struct shapecut_context {
 /* A context with no pack, for a device that is only described. It can explain, but not plan. */
 shapecut_status sc_context_imagine(const sc_device *device, shapecut_context **context);
 
-/* Both need the lock. `key` names the format's role for the message. */
-shapecut_status sc_context_format(const shapecut_context *context, const char *key, const char *name,
-                                  sc_format *format);
+/* Begins a problem of one of the context's ops: the library's own, and those of its packs, the newest first.
+ */
+shapecut_status sc_context_read_problem(shapecut_context *context, const char *text, sc_problem *problem);
+
+/* `type` is as a caller spelt it, and `key` names its role for the message. */
+shapecut_status sc_context_type(shapecut_context *context, const char *key, const char *type,
+                                sc_format *format);
+shapecut_status sc_context_signature(shapecut_context *context, const sc_problem *problem,
+                                     sc_signature *signature);
+
+/* Needs the lock. */
 shapecut_status sc_context_load(const shapecut_context *context, sc_kernel *kernel);
 
 #endif

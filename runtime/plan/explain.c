@@ -21,8 +21,10 @@ static void print_kernel(const report *to, const char *indent, const sc_rule *ru
     if (tier == SC_TIER_TUNED_NEARBY)
         fprintf(to->out, ", %s", rule->device);
     fprintf(to->out, ", %s", rule->arch);
-    if (rule->origin != SC_GENERAL && sc_problem_has(&rule->problem, SC_KEY_BATCH))
-        fprintf(to->out, ", batch %" PRId64, rule->problem.batch);
+    const sc_op *op = rule->problem.op;
+    for (int i = 0; rule->origin != SC_GENERAL && i < op->key_count; i++)
+        if (op->keys[i].kind == SC_TUNED_SIZE)
+            fprintf(to->out, ", %s %" PRId64, op->keys[i].name, rule->problem.values[i].number);
     if (rule->nanoseconds)
         fprintf(to->out, ", %" PRIu64 ".%02" PRIu64 " us)\n", (rule->nanoseconds + 5) / 1000,
                 (rule->nanoseconds + 5) % 1000 / 10);
@@ -43,7 +45,7 @@ static const char *why_outranked(const report *to, const sc_scored_kernel *loser
     if (loser->score != to->winner->score)
         return "the oracle scored it lower";
     sc_criterion decisive = SC_BY_PACK;
-    sc_rule_compare(best, rule, to->candidates->device, &to->candidates->problem, &decisive);
+    sc_rule_compare(best, rule, to->candidates->device, &to->candidates->signature.problem, &decisive);
     return reasons[decisive == SC_BY_BATCH && rule->origin == SC_GENERAL ? SC_BY_TIER : decisive];
 }
 
@@ -52,11 +54,10 @@ static void print_loser(const report *to, const sc_scored_kernel *loser) {
     sc_reason objection;
     const char *why = objection.text;
     if (!sc_candidates_objects(to->candidates, rule, to->forced, &objection) &&
-        !sc_guards_object(rule, &to->values, SC_SLOT_COUNT, &objection))
-        why = !sc_rule_suits_batch(rule, to->values.slots[SC_SLOT_BATCH])
-                  ? "it was made for twice as many rows, or more"
-              : to->winner ? why_outranked(to, loser)
-                           : "it would serve, but the plan cannot be made";
+        !sc_guards_object(rule, &to->values, SC_AT_LAUNCH, &objection))
+        why = !sc_rule_suits_sizes(rule, &to->values) ? "it was made for twice as many rows, or more"
+              : to->winner                            ? why_outranked(to, loser)
+                                                      : "it would serve, but the plan cannot be made";
     print_kernel(to, "  ", rule);
     fprintf(to->out, "      %s\n", why);
 }
@@ -78,7 +79,7 @@ static shapecut_status find_winner(report *to) {
 
 static void print_report(const report *to) {
     const sc_candidates *candidates = to->candidates;
-    fprintf(to->out, "problem    %s\n", sc_problem_spell(&candidates->problem).text);
+    fprintf(to->out, "problem    %s\n", sc_problem_spell(&candidates->signature.problem).text);
     fprintf(to->out, "device     %s (%s)\n", candidates->device->name, candidates->device->arch);
     fprintf(to->out, "objective  %s%s\n", sc_objective_name(candidates->demands.objective),
             candidates->demands.require_tuned ? ", tuned kernels only" : "");
@@ -88,6 +89,9 @@ static void print_report(const report *to) {
         print_kernel(to, "chosen     ", to->winner->kernel->rule);
     else
         fprintf(to->out, "chosen     none: %s\n", shapecut_last_error());
+    if (candidates->newer)
+        fprintf(to->out, "note       %" PRIu32 " rules of a pack need a newer library: %s\n",
+                candidates->newer->passed_over, candidates->newer->unknown);
     if (candidates->count > (to->winner ? 1U : 0U))
         fputs("\nnot chosen\n", to->out);
     for (size_t i = 0; i < candidates->count; i++)
@@ -96,11 +100,11 @@ static void print_report(const report *to) {
 }
 
 static shapecut_status write_text(const sc_candidates *candidates, char **text, bool *served) {
-    const sc_problem *problem = &candidates->problem;
-    const uint64_t batch = sc_problem_has(problem, SC_KEY_BATCH) ? (uint64_t)problem->batch : 1;
+    const sc_problem *problem = &candidates->signature.problem;
     size_t size = 0;
-    report to = {NULL, candidates, sc_candidates_values(candidates, batch),
-                 sc_overrides_at(&candidates->demands.overrides, batch), NULL};
+    report to = {.candidates = candidates};
+    sc_bind_example(&candidates->signature, SC_OWN_BATCH, &to.values);
+    to.forced = sc_overrides_at(&candidates->demands.overrides, sc_op_batch(problem->op, &to.values));
     SC_TRY(find_winner(&to));
     to.out = open_memstream(text, &size);
     if (!to.out)
@@ -133,6 +137,7 @@ shapecut_status shapecut_explain(shapecut_context *context, const char *problem,
         return sc_invalid("shapecut_explain needs a context, a problem and somewhere to put the text");
     sc_problem parsed;
     bool served = false;
-    SC_TRY(sc_problem_parse(problem, &parsed));
+    SC_TRY(sc_context_read_problem(context, problem, &parsed));
+    SC_TRY(sc_problem_finish(&parsed));
     return sc_explain(context, &parsed, selection, text, &served);
 }

@@ -65,19 +65,25 @@ static shapecut_status parse_kernel(const char *text, sc_override *override) {
 }
 
 /* Unlike a problem, a pattern leaves the keys that it does not name open. */
-static shapecut_status parse_pattern(char *text, sc_problem *pattern) {
+static shapecut_status parse_pattern(char *text, sc_override *override) {
+    sc_problem *pattern = &override->pattern;
     char *rest = NULL;
     const char *op = strtok_r(text, SPACE, &rest);
     SC_TRY(sc_problem_begin(pattern, op ? op : ""));
     for (char *value = strtok_r(NULL, SPACE, &rest); value; value = strtok_r(NULL, SPACE, &rest)) {
         const char *name = strsep(&value, "=");
-        sc_key key = 0;
-        if (!value || !sc_key_find(name, &key))
-            return sc_invalid("'%.40s' is not a key of %s with a value, such as n=4096", name, pattern->op);
+        char key[SC_WORD_BYTES];
+        if (!value || !sc_key_spelling(name, key) || !sc_problem_bit(pattern, key))
+            return sc_invalid("'%.40s' is not a key of %s with a value, such as n=4096", name,
+                              pattern->op->name);
         if (strcmp(value, "*") != 0)
             SC_TRY(sc_problem_set(pattern, key, value));
     }
-    if (pattern->given & SC_KEY_BIT(SC_KEY_BATCH) && !pattern->batch)
+    const unsigned batch = sc_problem_bit(pattern, "batch");
+    override->batch = sc_problem_number(pattern, "batch");
+    if (pattern->given & sc_problem_tuned_keys(pattern) & ~batch)
+        return sc_invalid("of the sizes that vary from launch to launch, an override names only the batch");
+    if (pattern->given & batch && !override->batch)
         return sc_invalid("batch=0 launches nothing; leave batch out to mean every batch");
     pattern->any = ~pattern->given;
     return SHAPECUT_OK;
@@ -92,7 +98,7 @@ static shapecut_status put_strongest_first(sc_overrides *overrides) {
     sc_overrides unsorted = *overrides;
     *overrides = (sc_overrides){0};
     shapecut_status status = SHAPECUT_OK;
-    for (int keys = SC_KEY_COUNT; keys >= 0; keys--)
+    for (int keys = SC_MAX_KEYS; keys >= 0; keys--)
         for (size_t i = unsorted.count; status == SHAPECUT_OK && i--;)
             if (named_keys(&unsorted.items[i]) == keys)
                 status = sc_overrides_add(overrides, &unsorted.items[i]);
@@ -105,7 +111,7 @@ static shapecut_status parse_entry(char *entry, const char *source, sc_overrides
     char *pattern = strsep(&entry, ":");
     if (!entry)
         return sc_invalid("'%.80s' has no colon; an override reads like 'linear n=4096: mma'", pattern);
-    SC_TRY(parse_pattern(pattern, &parsed.pattern));
+    SC_TRY(parse_pattern(pattern, &parsed));
     SC_TRY(parse_kernel(entry, &parsed));
     const size_t length = strlen(source); /* the end of a path says the most */
     snprintf(parsed.source, sizeof parsed.source, "%s",
@@ -237,13 +243,25 @@ void sc_overrides_pop_all(void) {
         shapecut_pop_overrides();
 }
 
+/* Keys are matched by name, since the pattern may have been read with another pack's schema of the op. */
+static bool matches(const sc_problem *pattern, const sc_problem *problem) {
+    bool same = strcmp(pattern->op->name, problem->op->name) == 0;
+    const unsigned named = ~(pattern->any | sc_problem_tuned_keys(pattern));
+    for (int i = 0; same && i < pattern->op->key_count; i++) {
+        const int key = sc_op_key(problem->op, pattern->op->keys[i].name);
+        same = !(named & 1U << i) ||
+               (key != SC_NONE &&
+                memcmp(pattern->values[i].word, problem->values[key].word, SC_WORD_BYTES) == 0);
+    }
+    return same;
+}
+
 static shapecut_status gather_from(const sc_overrides *source, const sc_problem *problem,
                                    sc_overrides *governing) {
     for (size_t i = 0; i < source->count; i++) {
-        const sc_problem *pattern = &source->items[i].pattern;
-        if (!(sc_problem_mismatch(pattern, problem) & ~SC_KEY_BIT(SC_KEY_BATCH)) &&
-            !sc_overrides_at(governing, (uint64_t)pattern->batch))
-            SC_TRY(sc_overrides_add(governing, &source->items[i]));
+        const sc_override *override = &source->items[i];
+        if (matches(&override->pattern, problem) && !sc_overrides_at(governing, (uint64_t) override->batch))
+            SC_TRY(sc_overrides_add(governing, override));
     }
     return SHAPECUT_OK;
 }
@@ -265,7 +283,6 @@ shapecut_status sc_overrides_gather(const sc_problem *problem, const char *argum
         SC_TRY(gather_from(&pushed->overrides, problem, governing));
     if (argument) {
         sc_override own = {.pattern = *problem, .source = "the call"};
-        own.pattern.batch = 0;
         if (parse_kernel(argument, &own) != SHAPECUT_OK)
             return sc_fail_at(SHAPECUT_ERROR_INVALID, "the forced kernel");
         SC_TRY(gather_from(&(sc_overrides){&own, 1}, problem, governing));

@@ -2,10 +2,11 @@
 #ifndef SC_OVERRIDE_H
 #define SC_OVERRIDE_H
 
-#include "runtime/base/problem.h"
+#include "runtime/schema/problem.h"
 
 typedef struct {
-    sc_problem pattern; /* its `batch` is 0 if it holds for all */
+    sc_problem pattern;
+    int64_t batch; /* 0 if it holds for all */
     char kernel[256];
     char source[128]; /* for messages */
 } sc_override;
@@ -32,7 +33,7 @@ shapecut_status sc_overrides_gather(const sc_problem *problem, const char *argum
 /* The one of such a list that governs a batch, or NULL. */
 static inline const sc_override *sc_overrides_at(const sc_overrides *governing, uint64_t batch) {
     for (size_t i = 0; i < governing->count; i++)
-        if (!governing->items[i].pattern.batch || (uint64_t)governing->items[i].pattern.batch == batch)
+        if (!governing->items[i].batch || (uint64_t)governing->items[i].batch == batch)
             return &governing->items[i];
     return NULL;
 }

@@ -17,12 +17,11 @@ static bool implies(const sc_launch *launch, const sc_guard *wanted) {
 
 /* Whether `earlier` takes every launch that `later` would, so that loading `later` is a waste. */
 static bool shadows(const sc_rule *earlier, const sc_rule *later) {
-    if (earlier->origin != SC_GENERAL &&
-        (later->origin == SC_GENERAL || earlier->problem.batch != later->problem.batch))
+    if (earlier->origin != SC_GENERAL && sc_rule_compare_sizes(earlier, later))
         return false;
     for (uint32_t i = 0; i < earlier->launch.guard_count; i++) {
         const sc_guard *guard = &earlier->launch.guards[i];
-        if (guard->slot >= SC_SLOT_BATCH && !implies(&later->launch, guard))
+        if (earlier->launch.op->slots[guard->slot].stage != SC_AT_PLAN && !implies(&later->launch, guard))
             return false;
     }
     return true;
@@ -58,7 +57,13 @@ static shapecut_status add_attempts(const sc_candidates *candidates, const sc_ov
         if (needed)
             plan->attempts[plan->attempt_count++] = (sc_attempt){kernel, forced};
     }
-    return plan->attempt_count > first ? SHAPECUT_OK : no_kernel(plan, forced, "it");
+    if (plan->attempt_count > first)
+        return SHAPECUT_OK;
+    say_no_kernel(plan, forced, "it");
+    if (candidates->newer)
+        sc_set_error("%s, or upgrade the library, which has passed over rules of a pack: %s",
+                     shapecut_last_error(), candidates->newer->unknown);
+    return SHAPECUT_ERROR_UNSUPPORTED;
 }
 
 static shapecut_status fill_outline(const sc_candidates *candidates, shapecut_plan *plan) {
@@ -77,10 +82,8 @@ shapecut_status sc_plan_outline(const sc_candidates *candidates, shapecut_plan *
         return sc_no_memory();
     **plan = (shapecut_plan){
         .device = candidates->device,
-        .problem = candidates->problem,
-        .formats = candidates->formats,
-        .values = sc_problem_values(&candidates->problem),
-        .chained = strcmp(candidates->problem.launch, "chained") == 0,
+        .signature = candidates->signature,
+        .chained = sc_problem_is(&candidates->signature.problem, "launch", "chained"),
         .demands = {candidates->demands.objective, candidates->demands.require_tuned, {0}},
     };
     const shapecut_status status = fill_outline(candidates, *plan);
@@ -100,12 +103,13 @@ static shapecut_status load_kernels(shapecut_context *context, const shapecut_pl
     return status;
 }
 
-shapecut_status sc_plan_create_with(shapecut_context *context, const sc_problem *problem,
-                                    const shapecut_selection *selection, shapecut_plan **plan) {
+shapecut_status sc_plan_create(shapecut_context *context, sc_problem *problem,
+                               const shapecut_selection *selection, shapecut_plan **plan) {
     if (plan)
         *plan = NULL;
     if (!context || !plan)
         return sc_invalid("planning needs a context and somewhere to put the plan");
+    SC_TRY(sc_problem_finish(problem));
     sc_candidates candidates;
     shapecut_status status = sc_candidates_make(context, problem, selection, &candidates);
     if (status == SHAPECUT_OK)
@@ -122,19 +126,13 @@ shapecut_status sc_plan_create_with(shapecut_context *context, const sc_problem 
     return sc_fail_at(status, "%s", sc_spell_at_any_batch(problem).text);
 }
 
-shapecut_status sc_plan_create(shapecut_context *context, const sc_problem *problem, shapecut_plan **plan) {
-    return sc_plan_create_with(context, problem, NULL, plan);
-}
-
 shapecut_status shapecut_plan_text_with(shapecut_context *context, const char *problem,
                                         const shapecut_selection *selection, shapecut_plan **plan) {
     if (plan)
         *plan = NULL;
-    if (!problem)
-        return sc_invalid("the problem is NULL");
     sc_problem parsed;
-    SC_TRY(sc_problem_parse(problem, &parsed));
-    return sc_plan_create_with(context, &parsed, selection, plan);
+    SC_TRY(sc_context_read_problem(context, problem, &parsed));
+    return sc_plan_create(context, &parsed, selection, plan);
 }
 
 shapecut_status shapecut_plan_text(shapecut_context *context, const char *problem, shapecut_plan **plan) {
@@ -150,21 +148,21 @@ void shapecut_plan_destroy(shapecut_plan *plan) {
 shapecut_status sc_plan_expect(const shapecut_plan *plan, const char *op) {
     if (!plan)
         return sc_invalid("the plan is NULL");
-    if (strcmp(plan->problem.op, op) != 0)
-        return sc_invalid("the plan was made for %s, not for %s", plan->problem.op, op);
+    if (strcmp(plan->signature.problem.op->name, op) != 0)
+        return sc_invalid("the plan was made for %s, not for %s", plan->signature.problem.op->name, op);
     return SHAPECUT_OK;
 }
 
 shapecut_status sc_plan_choose(const shapecut_plan *plan, const sc_values *values, const sc_kernel **kernel) {
-    const uint64_t batch = values->slots[SC_SLOT_BATCH];
-    const sc_override *forced = sc_overrides_at(&plan->demands.overrides, batch);
+    const sc_override *forced =
+        sc_overrides_at(&plan->demands.overrides, sc_op_batch(plan->signature.problem.op, values));
     const sc_kernel *oversized = NULL;
     for (size_t i = 0; i < plan->attempt_count; i++) {
         const sc_kernel *tried = plan->attempts[i].kernel;
         if (plan->attempts[i].forced != forced ||
-            sc_launch_refusal(&tried->rule->launch, values, SC_SLOT_COUNT))
+            sc_launch_refusal(&tried->rule->launch, values, SC_AT_LAUNCH))
             continue;
-        if (sc_rule_suits_batch(tried->rule, batch)) {
+        if (sc_rule_suits_sizes(tried->rule, values)) {
             *kernel = tried;
             return SHAPECUT_OK;
         }
@@ -176,11 +174,11 @@ shapecut_status sc_plan_choose(const shapecut_plan *plan, const sc_values *value
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_plan_launch(const shapecut_plan *plan, const sc_values *values, void *stream) {
+static shapecut_status launch_once(const shapecut_plan *plan, const sc_values *values, void *stream) {
     const sc_kernel *kernel = NULL;
     SC_TRY(sc_plan_choose(plan, values, &kernel));
     if (plan->sighting && sc_rule_tier(kernel->rule, plan->device) != SC_TIER_TUNED)
-        sc_sighting_note(plan->sighting, values->slots[SC_SLOT_BATCH]);
+        sc_sighting_note(plan->sighting, sc_op_batch(plan->signature.problem.op, values));
     const sc_launch *launch = &kernel->rule->launch;
     sc_dispatch dispatch = {
         .function = &kernel->function,
@@ -192,5 +190,29 @@ shapecut_status sc_plan_launch(const shapecut_plan *plan, const sc_values *value
     if (!sc_launch_grid(launch, values, dispatch.grid))
         return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "%s needs more blocks than a grid can have",
                        kernel->label);
+    if (!dispatch.grid[0] || !dispatch.grid[1] || !dispatch.grid[2])
+        return SHAPECUT_OK;
     return plan->device->driver->launch(plan->device, &dispatch);
+}
+
+shapecut_status sc_plan_launch(const shapecut_plan *plan, sc_binding *binding, void *stream) {
+    for (bool more = !binding->idle; more; more = sc_bind_next_rows(plan->signature.problem.op, binding))
+        SC_TRY(launch_once(plan, &binding->values, stream));
+    return SHAPECUT_OK;
+}
+
+shapecut_status sc_plan_label(const shapecut_plan *plan, const sc_binding *binding, const char **kernel) {
+    const sc_kernel *chosen = NULL;
+    if (!kernel)
+        return sc_invalid("there must be somewhere to put the kernel's name");
+    if (!binding->idle)
+        SC_TRY(sc_plan_choose(plan, &binding->values, &chosen));
+    *kernel = chosen ? chosen->label : "none";
+    return SHAPECUT_OK;
+}
+
+shapecut_status sc_plan_call(const shapecut_plan *plan, const sc_call *call, void *stream) {
+    sc_binding binding;
+    SC_TRY(sc_bind(&plan->signature, call, &binding));
+    return sc_plan_launch(plan, &binding, stream);
 }

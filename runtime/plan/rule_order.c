@@ -53,7 +53,9 @@ bool sc_rule_has_tag(const sc_rule *rule, const char *tag) {
 }
 
 bool sc_rule_is_named(const sc_rule *rule, const char *kernel) {
-    for (; *(kernel += strspn(kernel, " ")); kernel += strcspn(kernel, " "))
+    if (!sc_op_same_family(rule->problem.op, rule->variant, kernel))
+        return false;
+    for (kernel += strcspn(kernel, " "); *(kernel += strspn(kernel, " ")); kernel += strcspn(kernel, " "))
         if (!has_word(rule->variant, kernel, strcspn(kernel, " ")))
             return false;
     return true;
@@ -68,18 +70,29 @@ static int64_t relative_gap(int64_t a, int64_t b) {
 static void rank(const sc_rule *rule, const sc_device *device, const sc_problem *problem,
                  int64_t criteria[SC_BY_PACK]) {
     const bool tuned = rule->origin == SC_TUNED;
-    criteria[SC_BY_BATCH] = rule->origin == SC_GENERAL ? INT64_MAX : rule->problem.batch;
     criteria[SC_BY_TIER] = sc_rule_tier(rule, device);
     criteria[SC_BY_ARCH] = arch_distance(rule->arch, device);
     criteria[SC_BY_DEVICE] = tuned ? relative_gap(rule->sm_count, device->sm_count) +
                                          relative_gap(rule->bandwidth_gbs, device->bandwidth_gbs)
                                    : 0;
-    criteria[SC_BY_LAUNCH] = sc_problem_mismatch(&rule->problem, problem) & SC_KEY_BIT(SC_KEY_LAUNCH);
+    criteria[SC_BY_LAUNCH] = sc_problem_mismatch(&rule->problem, problem) & sc_problem_bit(problem, "launch");
+}
+
+int sc_rule_compare_sizes(const sc_rule *a, const sc_rule *b) {
+    if (a->origin == SC_GENERAL || b->origin == SC_GENERAL)
+        return (a->origin == SC_GENERAL) - (b->origin == SC_GENERAL);
+    const sc_op *op = a->problem.op;
+    for (int i = 0; i < op->key_count; i++) {
+        const int64_t first = a->problem.values[i].number, second = b->problem.values[i].number;
+        if (op->keys[i].kind == SC_TUNED_SIZE && first != second)
+            return first < second ? -1 : 1;
+    }
+    return 0;
 }
 
 int sc_rule_compare(const sc_rule *a, const sc_rule *b, const sc_device *device, const sc_problem *problem,
                     sc_criterion *decisive) {
-    int64_t first[SC_BY_PACK], second[SC_BY_PACK];
+    int64_t first[SC_BY_PACK] = {[SC_BY_BATCH] = sc_rule_compare_sizes(a, b)}, second[SC_BY_PACK] = {0};
     rank(a, device, problem, first);
     rank(b, device, problem, second);
     for (*decisive = 0; *decisive < SC_BY_PACK; ++*decisive)

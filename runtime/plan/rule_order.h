@@ -36,9 +36,18 @@ shapecut_status sc_objective_check(int64_t objective);
 const char *sc_objective_name(shapecut_objective objective);
 
 /* A kernel made for one batch also takes smaller ones, but is a poor choice for half as many rows or fewer.
- */
-static inline bool sc_rule_suits_batch(const sc_rule *rule, uint64_t batch) {
-    return rule->origin == SC_GENERAL || 2 * batch > (uint64_t)rule->problem.batch;
+ * The same holds for an op's other tuned sizes. */
+static inline bool sc_rule_suits_sizes(const sc_rule *rule, const sc_values *values) {
+    const sc_op *op = rule->problem.op;
+    for (const sc_size *size = op->sizes; rule->origin != SC_GENERAL && size < op->sizes + op->size_count;
+         size++)
+        if (size->key != SC_NONE &&
+            2 * values->slots[size->slot] <= (uint64_t)rule->problem.values[size->key].number)
+            return false;
+    return true;
 }
+
+/* Orders rules by the tuned sizes that they were made for, the smallest first and the general ones last. */
+int sc_rule_compare_sizes(const sc_rule *a, const sc_rule *b);
 
 #endif

@@ -1,8 +1,8 @@
 #include "runtime/plan/untuned_log.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,19 +30,39 @@ void sc_sighting_note(sc_sighting *sighting, uint64_t batch) {
         atomic_fetch_or_explicit(&sighting->met, bit, memory_order_relaxed);
 }
 
-/* A line of the file: the problem's, or with NULL the header. */
+/* The columns never change, since the ranks of a job, and its later runs, add to one file. */
+static const char *const columns[] = {"n",   "k",      "batch",  "dtype", "weights", "bias",     "launch",
+                                      "out", "scales", "layout", "norm",  "glu",     "residual", "act"};
+
+SC_PRINTF(2, 3) static void extend(sc_spelling *row, const char *format, ...) {
+    const size_t length = strlen(row->text);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(row->text + length, sizeof row->text - length, format, args);
+    va_end(args);
+}
+
+static sc_spelling spell_header(void) {
+    sc_spelling row = {"op"};
+    for (size_t i = 0; i < SC_COUNT(columns); i++)
+        extend(&row, ",%s", columns[i]);
+    return row;
+}
+
+/* A key that has no column follows the op's name, in the first cell. */
 static sc_spelling spell_row(const sc_problem *problem) {
-    sc_spelling row;
-    int length = snprintf(row.text, sizeof row.text, "%s", problem ? problem->op : "op");
-    for (sc_key key = 0; key < SC_KEY_COUNT; key++) {
-        char *end = row.text + length;
-        const size_t room = sizeof row.text - (size_t)length;
-        if (problem && !sc_problem_has(problem, key))
-            length += snprintf(end, room, ",");
-        else if (problem && sc_key_is_number(key))
-            length += snprintf(end, room, ",%" PRId64, sc_problem_number(problem, key));
-        else
-            length += snprintf(end, room, ",%s", problem ? sc_problem_word(problem, key) : sc_key_name(key));
+    const sc_op *op = problem->op;
+    sc_spelling row = {""};
+    unsigned in_columns = 0;
+    for (size_t i = 0; i < SC_COUNT(columns); i++)
+        in_columns |= sc_problem_bit(problem, columns[i]);
+    extend(&row, "%s", op->name);
+    for (int key = 0; key < op->key_count; key++)
+        if (!(in_columns & 1U << key) && !sc_problem_omits(problem, key))
+            extend(&row, " %s=%s", op->keys[key].name, sc_problem_spell_value(problem, key).word);
+    for (size_t i = 0; i < SC_COUNT(columns); i++) {
+        const int key = sc_op_key(op, columns[i]);
+        extend(&row, ",%s", key == SC_NONE ? "" : sc_problem_spell_value(problem, key).word);
     }
     return row;
 }
@@ -79,7 +99,7 @@ static shapecut_status io_failure(void) {
 }
 
 static shapecut_status add_rows(FILE *file) {
-    const sc_spelling header = spell_row(NULL);
+    const sc_spelling header = spell_header();
     sc_spelling line;
     bool ended = true;
     if (flock(fileno(file), LOCK_EX) != 0) /* the ranks of one job share the file */
@@ -91,9 +111,11 @@ static shapecut_status add_rows(FILE *file) {
     for (sc_sighting *sighting = sightings; sighting; sighting = sighting->next) {
         const uint64_t met = atomic_load(&sighting->met);
         sc_problem problem = sighting->problem;
-        for (problem.batch = 1; problem.batch <= MOST_BATCH; problem.batch++)
-            if ((met & ~sighting->written) >> (problem.batch - 1) & 1)
+        for (int64_t batch = 1; batch <= MOST_BATCH; batch++) {
+            sc_problem_put_number(&problem, "batch", batch);
+            if ((met & ~sighting->written) >> (batch - 1) & 1)
                 add_row(file, spell_row(&problem).text);
+        }
         if (fflush(file) != 0 || ferror(file))
             return io_failure();
         sighting->written = met;
@@ -125,7 +147,7 @@ static shapecut_status watch_locked(const char *name, const sc_problem *problem,
     }
     flush_locked(); /* a disk that has filled up since must not stop a running server from planning */
     sc_sighting **place = &sightings;
-    while (*place && sc_problem_mismatch(&(*place)->problem, problem) & ~SC_KEY_BIT(SC_KEY_BATCH))
+    while (*place && sc_problem_mismatch(&(*place)->problem, problem) & ~sc_problem_bit(problem, "batch"))
         place = &(*place)->next;
     if (!*place) {
         *place = calloc(1, sizeof **place);
@@ -137,10 +159,20 @@ static shapecut_status watch_locked(const char *name, const sc_problem *problem,
     return SHAPECUT_OK;
 }
 
+/* A problem with an empty dimension has nothing to tune. */
+static bool is_recorded(const sc_problem *problem) {
+    bool recorded = problem->op->recorded;
+    for (int i = 0; i < problem->op->key_count; i++) {
+        const sc_key *key = &problem->op->keys[i];
+        recorded &= key->kind != SC_DIMENSION || key->fallback || problem->values[i].number;
+    }
+    return recorded;
+}
+
 shapecut_status sc_untuned_log_watch(const sc_problem *problem, sc_sighting **sighting) {
     const char *name = secure_getenv(VARIABLE);
     *sighting = NULL;
-    if (!name || !*name || strcmp(problem->op, "linear") != 0 || !problem->k)
+    if (!name || !*name || !is_recorded(problem))
         return SHAPECUT_OK;
     pthread_mutex_lock(&lock);
     const shapecut_status status = watch_locked(name, problem, sighting);

@@ -3,7 +3,7 @@
 #ifndef SC_UNTUNED_LOG_H
 #define SC_UNTUNED_LOG_H
 
-#include "runtime/base/problem.h"
+#include "runtime/schema/problem.h"
 
 /* A problem and the batches at which it was met. It lives until the process ends. */
 typedef struct sc_sighting sc_sighting;

@@ -1,6 +1,8 @@
 -- The names that an earlier release gave to things in the templates, and what they are called now. Users' own families
 -- and formats were written against the old ones, so an entry is never removed.
 return {
+    -- For variants, in tunings and overrides. Each now has the name of its op.
+    families = { gate = "glu", recode = "convert", retile = "repack", sum = "add", sweep = "read", ungate = "glu_backward" },
     -- For `require`, `render` and `import`. A user's own file of the old name comes first.
     files = {
         ["pieces/activations.cu.in"] = "pieces/pointwise/activations.cu.in",
@@ -9,7 +11,10 @@ return {
         ["pieces/block.cu.in"] = "pieces/quant/block.cu.in",
         ["pieces/codes.cu.in"] = "pieces/quant/codes.cu.in",
         ["pieces/cuts.lua"] = "pieces/hopper/cost_model.lua",
+        ["pieces/elementwise.cu.in"] = "pieces/pointwise/elementwise.cu.in",
+        ["pieces/elementwise.lua"] = "pieces/pointwise/elementwise.lua",
         ["pieces/fused.cu.in"] = "pieces/linear/outputs.cu.in",
+        ["pieces/gated.lua"] = "pieces/pointwise/gated.lua",
         ["pieces/generals.lua"] = "pieces/linear/generals.lua",
         ["pieces/inbox.cu.in"] = "pieces/hopper/cluster_reduce.cu.in",
         ["pieces/inbox.lua"] = "pieces/hopper/cluster_reduce.lua",
@@ -24,6 +29,8 @@ return {
         ["pieces/partials.lua"] = "pieces/linear/partials.lua",
         ["pieces/quantise.cu.in"] = "pieces/quant/quantise.cu.in",
         ["pieces/reader.lua"] = "pieces/linear/reader.lua",
+        ["pieces/recode.cu.in"] = "pieces/pointwise/convert.cu.in",
+        ["pieces/recoding.lua"] = "pieces/pointwise/convert.lua",
         ["pieces/repack.lua"] = "pieces/quant/repack.lua",
         ["pieces/ring.lua"] = "pieces/linear/register_pipeline.lua",
         ["pieces/rings.cu.in"] = "pieces/hopper/tma_pipeline.cu.in",
@@ -32,6 +39,7 @@ return {
         ["pieces/rounded.lua"] = "pieces/hopper/dequantise.lua",
         ["pieces/tiles.cu.in"] = "pieces/linear/tiles.cu.in",
         ["pieces/tiles.lua"] = "pieces/linear/tiles.lua",
+        ["pieces/unpack.cu.in"] = "pieces/quant/unpack.cu.in",
         ["pieces/values.cu.in"] = "pieces/quant/decode.cu.in",
         ["pieces/warpgroup.cu.in"] = "pieces/hopper/warpgroup.cu.in",
         ["pieces/weights.cu.in"] = "pieces/linear/weights.cu.in",

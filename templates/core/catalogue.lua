@@ -1,5 +1,6 @@
 -- Finds the ops, families, formats and targets, fills in what they leave out, and checks what they must have.
 local needs = require("core.needs")
+local op = require("core.op")
 local util = require("core.util")
 
 local catalogue = {}
@@ -35,14 +36,7 @@ end
 
 ---@type fun(name: string): table
 catalogue.op = util.memoise(function(name)
-    return load("ops", name, { "facts", "job", "values" }, {
-        check = function() end,
-        refuses = function() end,
-        specialises = function() return true end,
-        general_parameters = {},
-        library = function() return "" end,
-        complete_launch = function() end,
-    })
+    return load("ops", name, {}, merge({ summary = name }, op.defaults(require("ops." .. name))))
 end)
 
 ---@type fun(name: string): table
@@ -72,16 +66,21 @@ local find_family = util.memoise(function(name)
 end)
 
 ---@return table[]
+function catalogue.ops()
+    return all("ops", catalogue.op)
+end
+
+---@return table[]
 function catalogue.formats()
     return all("formats", catalogue.format)
 end
 
----@param op string? only the families of this op
+---@param op_name string? only the families of this op
 ---@return table[]
-function catalogue.families(op)
+function catalogue.families(op_name)
     local found = {}
     for _, family in ipairs(all("families", find_family)) do
-        if not op or family.op == op then
+        if not op_name or family.op == op_name then
             found[#found + 1] = family
         end
     end

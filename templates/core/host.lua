@@ -3,6 +3,7 @@ local catalogue = require("core.catalogue")
 local emit = require("core.emit")
 local needs = require("core.needs")
 local repack = require("pieces.quant.repack")
+local schema = require("core.schema")
 local target = require("core.target")
 local util = require("core.util")
 local variant = require("core.variant")
@@ -114,13 +115,73 @@ function host.formats()
     return list
 end
 
+---An op that declares no keys is a copy of an earlier release's module, and takes the schema that the library has.
+---@return {name: string, text: string}[]
+function host.schemas()
+    local list = {}
+    for i, op in ipairs(catalogue.ops()) do
+        list[i] = { name = op.name, text = #op.keys > 0 and schema.spell(op) or "" }
+    end
+    return list
+end
+
+local function value_for(problem, given)
+    if type(given) == "function" then
+        return given(problem)
+    end
+    return given
+end
+
+-- How the tuner fills and judges each operand.
+local function describe_operands(op, problem)
+    local list = {}
+    for i, operand in ipairs(op.operands) do
+        local tolerance = value_for(problem, operand.tolerance)
+        if op.reference and not tolerance and (operand.access == "write" or operand.access == "update") then
+            error(("ops/%s.lua: the output %s has no tolerance"):format(op.name, operand.name), 0)
+        end
+        list[i] = { tolerance = tolerance or 0, as_bytes = operand.as_bytes or false, repacked = value_for(problem, operand.repacked) or false }
+    end
+    return list
+end
+
 ---@param problem table
----@return table? facts
+---@return table? facts `bytes` is negative if it is simply the size of the operands
 ---@return string? reason
 function host.facts(problem)
     local op = catalogue.op(problem.op)
     local reason = op.check(complete(problem))
-    return not reason and op.facts(problem) or nil, reason
+    if reason then
+        return nil, reason
+    end
+    local independent = merge({ key = "", unit = 1 }, op.independent or {})
+    return merge({
+        tolerance = 0, bytes = op.bytes and op.bytes(problem) or -1, operands = describe_operands(op, problem),
+        has_reference = op.reference and true, independent = independent.key, unit = independent.unit, draws = op.draws,
+    }, op.facts(problem))
+end
+
+---@param problem table
+---@return table[]
+function host.similar(problem)
+    return catalogue.op(problem.op).similar(complete(problem))
+end
+
+---@param problem table
+---@param draw integer
+---@param data table the operands as arrays, and the scalars and sizes as numbers
+---@return table data
+function host.fill(problem, draw, data)
+    catalogue.op(problem.op).fill(complete(problem), data, util.random(draw), draw)
+    return data
+end
+
+---@param problem table
+---@param data table
+---@return table data
+function host.reference(problem, data)
+    catalogue.op(problem.op).reference(complete(problem), data)
+    return data
 end
 
 -- The job, and the families that serve it with the preferred one first.
@@ -215,19 +276,24 @@ end
 ---@param count integer
 ---@return table sample the values as a list, and the bytes in `blocks`
 function host.sample(name, seed, count)
-    local format, state = catalogue.format(name), seed
-    local function draw(limit) -- SplitMix64
-        state = state + 0x9e3779b97f4a7c15
-        local mixed = (state ~ state >> 30) * 0xbf58476d1ce4e5b9
-        mixed = (mixed ~ mixed >> 27) * 0x94d049bb133111eb
-        return ((mixed ~ mixed >> 31) >> 1) % limit
-    end
+    local format, draw = catalogue.format(name), util.random(seed)
     local values, blocks = {}, {}
     for i = 1, count do
         blocks[i] = format.random(draw)
         util.extend(values, format.values(blocks[i]))
     end
     values.blocks = table.concat(blocks)
+    return values
+end
+
+---@param name string a format
+---@param blocks string
+---@return number[]
+function host.decode(name, blocks)
+    local format, values = catalogue.format(name), {}
+    for first = 1, #blocks, format.block_bytes do
+        util.extend(values, format.values(blocks:sub(first, first + format.block_bytes - 1)))
+    end
     return values
 end
 

@@ -74,6 +74,33 @@ function util.all_of(...)
     return table.concat(kept, " && ")
 end
 
+---The nearest f32, for a reference that must round where a kernel does.
+---@param value number
+---@return number
+function util.to_f32(value)
+    return (string.unpack("f", string.pack("f", value)))
+end
+
+---The C constant that a word is as a value of a call: its first eight bytes.
+---@param word string
+---@return string
+function util.word_code(word)
+    return ("0x%x"):format((string.unpack("<i8", word .. ("\0"):rep(8))))
+end
+
+---SplitMix64: the same numbers for the same seed, on every machine.
+---@param seed integer
+---@return fun(limit: integer): integer random gives 0 to limit - 1
+function util.random(seed)
+    local state = seed
+    return function(limit)
+        state = state + 0x9e3779b97f4a7c15
+        local mixed = (state ~ state >> 30) * 0xbf58476d1ce4e5b9
+        mixed = (mixed ~ mixed >> 27) * 0x94d049bb133111eb
+        return ((mixed ~ mixed >> 31) >> 1) % limit
+    end
+end
+
 ---Remembers the results of a function of one string.
 ---@generic T
 ---@param compute fun(key: string): T

@@ -1,4 +1,5 @@
 -- A variant is a family with a value for each of its parameters. Whether it is valid is decided here.
+local aliases = require("core.aliases")
 local catalogue = require("core.catalogue")
 local needs = require("core.needs")
 local util = require("core.util")
@@ -106,6 +107,9 @@ local function parse(text, op)
             return family, parameters
         end
         names[i] = family.name
+    end
+    if aliases.families[name] == op then
+        return parse(op .. rest, op)
     end
     return nil, ("'%s' is not a family of %s; there are %s"):format(name, op, table.concat(names, ", "))
 end

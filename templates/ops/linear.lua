@@ -4,7 +4,7 @@ local activations = require("pieces.pointwise.activations")
 local catalogue = require("core.catalogue")
 local util = require("core.util")
 
-local linear = {}
+local linear = merge(require("pieces.linear.schema"))
 
 local MOST_BATCH = 64
 local BRIEF_BYTES = 8 << 20 -- reading no more takes about as long as a launch and its first loads

@@ -1,34 +1,21 @@
--- Reads n bytes and does nothing with them. Its time gives the bandwidth that other ops are held against.
+-- Its time gives the bandwidth that other ops are held against. It has no result, and so no reference.
 local util = require("core.util")
 
-local read = {}
+local BLOCK_BYTES = 32768
 
-read.BLOCK_BYTES = 32768
-
----@param problem table
----@return string? reason why it is no problem of this op
-function read.check(problem)
-    if problem.n == 0 or problem.n % read.BLOCK_BYTES ~= 0 then
-        return ("n=%d is not a positive multiple of %d"):format(problem.n, read.BLOCK_BYTES)
-    end
-end
-
----@param problem table
----@return {tolerance: number, bytes: number}
-function read.facts(problem)
-    return { tolerance = 0, bytes = problem.n }
-end
-
----@param problem table
----@param target table
----@return table
-function read.job(problem, target)
-    return util.strict({ problem = problem, target = target, block_bytes = read.BLOCK_BYTES, label = "bytes", prepare = false })
-end
-
----@return table[]
-function read.values()
-    return { { name = "x", type = "const u8 *" }, { name = "y", type = "u32 *" } }
-end
-
-return read
+return {
+    summary = "reads n bytes and does nothing with them",
+    kernels_agree = true, recorded = false,
+    keys = { { name = "n", kind = "dimension" } },
+    operands = {
+        { name = "x", access = "read", type = "f32", shape = { "n / 4" }, layout = "dense" },
+        { name = "y", access = "write", type = "f32", shape = { "1" }, layout = "dense" },
+    },
+    requires = {
+        { holds = ("n > 0 && n %% %d == 0"):format(BLOCK_BYTES), message = "n={n} is not a positive multiple of " .. BLOCK_BYTES },
+    },
+    bytes = function(problem) return problem.n end,
+    job = function(problem, target)
+        return util.strict({ problem = problem, target = target, block_bytes = BLOCK_BYTES, label = "bytes", prepare = false })
+    end,
+}

@@ -380,8 +380,10 @@ Test(db, with_100000_trials_a_build_reads_only_the_winners_and_only_once) {
     ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
     sc_database_close(overlay.own);
     overlay.own = NULL;
-    for (problem.n = 1; problem.n <= (int64_t)(16 * rows / ROWS_PER_BATCH); problem.n++)
+    for (int64_t n = 1; n <= (int64_t)(16 * rows / ROWS_PER_BATCH); n++) {
+        sc_problem_put_number(&problem, "n", n);
         source.find(source.state, &problem, "sm_90", &found);
+    }
     const double seconds = sc_now() - start;
     cr_log_info("%zu rows: %.3f s", rows, seconds);
     cr_assert_geq(found.count, rows / ROWS_PER_BATCH);

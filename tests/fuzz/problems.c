@@ -43,7 +43,7 @@ shapecut_status fuzz_overrides(const char *data, size_t size) {
         sc_problem problem = file.items[i].pattern;
         problem.any = 0;
         fuzz_require(sc_overrides_gather(&problem, NULL, &file, &governing) == SHAPECUT_OK &&
-                         sc_overrides_at(&governing, (uint64_t)problem.batch),
+                         sc_overrides_at(&governing, (uint64_t)file.items[i].batch),
                      "a problem that an override names is governed");
         sc_overrides_free(&governing);
     }

@@ -63,18 +63,18 @@ Test(cache, a_kernel_is_compiled_once_for_each_compiler) {
     cr_expect_eq(compilations(), 1);
 }
 
-static void change_sweep(const char *addition) {
-    const char *text = test_read(test_path("share/shapecut/templates/families/sweep.cu.in"), NULL);
-    test_write("own/families/sweep.cu.in", test_text("%s%s", text, addition));
+static void change_read(const char *addition) {
+    const char *text = test_read(test_path("share/shapecut/templates/families/read.cu.in"), NULL);
+    test_write("own/families/read.cu.in", test_text("%s%s", text, addition));
 }
 
 Test(cache, a_changed_template_is_compiled_again) {
     use_compiler("1", "");
-    change_sweep("");
+    change_read("");
     TOOL_OK(BUILD_READ("-o", "a.pack"));
     TOOL_OK(BUILD_READ("-o", "a.pack", "--templates", "own"));
     cr_expect_eq(compilations(), 1);
-    change_sweep("static_assert(THREADS > 0);\n");
+    change_read("static_assert(THREADS > 0);\n");
     TOOL_OK(BUILD_READ("-o", "a.pack", "--templates", "own"));
     cr_expect_eq(compilations(), 2);
 }
@@ -216,7 +216,7 @@ Test(compiler, a_missing_one_is_named_with_what_to_install) {
 
 /* The line is that of the text which `gen` prints. */
 static void check_complaint_and_reproducibility(const char *arch, const char *before_line) {
-    change_sweep("int mistake = no_such_name;\n");
+    change_read("int mistake = no_such_name;\n");
     char *source = TOOL_OK("gen", "read n=32768", "--arch", arch, "--templates", "own").out;
     ASSERT_CONTAINS(source, "no_such_name");
     *strstr(source, "no_such_name") = '\0';

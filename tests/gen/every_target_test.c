@@ -70,7 +70,7 @@ static void submit_generals(sample *to, bool emit_all) {
         if (!strstr(seen, family)) {
             submit(to, &general->pattern, general->variant);
             seen = test_text("%s%s", seen, family);
-        } else if (emit_all && strcmp(general->pattern.op, "linear") == 0) {
+        } else if (emit_all && strcmp(general->pattern.op->name, "linear") == 0) {
             ASSERT_OK(
                 sc_generator_emit(to->generator, &general->pattern, &to->target, general->variant, &source));
         }

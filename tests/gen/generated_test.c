@@ -15,6 +15,8 @@ Test(generated, the_kernels_kept_for_reading_are_what_the_templates_give) {
     ASSERT_OK(sc_folder_list(folder, &names));
     cr_assert_geq(names.count, 12);
     for (size_t i = 0; i < names.count; i++) {
+        if (strcmp(names.items[i], "ops.txt") == 0)
+            continue;
         const char *kept = test_read(test_text("%s/%s", folder, names.items[i]), NULL);
         const test_result fresh =
             TOOL_OK("gen", header_field(kept, "problem"), "--arch", header_field(kept, "target"), "--variant",
@@ -23,4 +25,11 @@ Test(generated, the_kernels_kept_for_reading_are_what_the_templates_give) {
                   names.items[i]);
     }
     sc_strings_free(&names);
+}
+
+Test(generated, the_schemas_in_the_library_are_what_the_templates_declare) {
+    const test_result fresh =
+        TOOL_OK("ops", "add", "convert", "glu", "glu_backward", "linear", "read", "repack");
+    cr_expect_str_eq(test_read(test_source_path("generated/ops.txt"), NULL), fresh.out,
+                     "run scripts/regenerate");
 }

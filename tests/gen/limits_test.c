@@ -62,7 +62,7 @@ Test(limits, of_a_stream_without_end) {
 
 Test(limits, of_problems_and_their_lists) {
     REFUSED("n=1073741825 is not between", GEN, "linear n=1073741825 k=8 dtype=f32");
-    REFUSED("at most 639 characters", GEN, test_text("%-640s", PROBLEM));
+    REFUSED("at most 1215 characters", GEN, test_text("%-1216s", PROBLEM));
     REFUSED("list:1000002: a shape list has at most 1000000 rows", GEN, "--shapes",
             repeated("list", "n,k,dtype\n", "?,8,f32\n", 1000001, ""));
     REFUSED("list:2: a row has at most 16384 cells", GEN, "--shapes",

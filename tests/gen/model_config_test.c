@@ -17,8 +17,9 @@ static const char *sizes(const char *list) {
     ASSERT_OK(sc_shapes_parse("output", list, strlen(list), &shapes));
     const char *text = "";
     for (const sc_shape *shape = shapes.items; shape < shapes.items + shapes.count; shape++)
-        text = test_text("%s%dx%d%s*%d ", text, (int)shape->problem.n, (int)shape->problem.k,
-                         shape->problem.bias ? "b" : "", (int)shape->count);
+        text = test_text("%s%dx%d%s*%d ", text, (int)sc_problem_number(&shape->problem, "n"),
+                         (int)sc_problem_number(&shape->problem, "k"),
+                         sc_problem_number(&shape->problem, "bias") ? "b" : "", (int)shape->count);
     sc_shapes_free(&shapes);
     return text;
 }

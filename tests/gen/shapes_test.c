@@ -172,7 +172,7 @@ Test(shapes, a_hundred_thousand_rows_are_merged_without_comparing_all_pairs) {
     cr_assert_eq(shapes.count, DISTINCT);
     size_t right = 0;
     for (size_t i = 0; i < shapes.count; i++)
-        right += shapes.items[i].problem.n == (int64_t)i && shapes.items[i].count == 2;
+        right += sc_problem_number(&shapes.items[i].problem, "n") == (int64_t)i && shapes.items[i].count == 2;
     cr_expect_eq(right, DISTINCT);
     sc_shapes_free(&shapes);
     sc_buffer_free(&file);

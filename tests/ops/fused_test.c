@@ -109,7 +109,7 @@ Test(fused, operands_that_disagree_with_the_plan_are_refused) {
     REFUSED(args.y = product.gains.data, "y overlaps norm_weight");
     product.problem.residual = 0;
     test_product_plan(&product);
-    REFUSED(args.epsilon = 0, "made without residual=1");
+    REFUSED(args.epsilon = 0, "takes it only if residual == 1");
     test_product_free(&product);
 }
 

@@ -107,7 +107,7 @@ static void shift_each_operand(test_device *device, test_shape shape) {
     test_layout *const layouts[] = {&shape.x, &shape.bias, &shape.y, &shape.w};
     for (size_t i = 0; i < SC_COUNT(layouts); i++) {
         for (size_t shift = element; shift <= most; shift *= 2) {
-            const bool packed = layouts[i] == &shape.w && !sc_is_float(weights->name);
+            const bool packed = layouts[i] == &shape.w && !test_is_float(weights->name);
             layouts[i]->shift = !packed ? shift : shape.repacked ? 16 : 1;
             test_product_check(device, shape);
         }
@@ -151,7 +151,14 @@ DEVICE_TEST(linear, every_kernel_repeats_its_bits_and_takes_or_passes_on_any_lay
         run_again_and_again(&product);
         product.args.w_stride = 1; /* as of a transposed matrix */
         ASSERT_FAILS(shapecut_linear(product.plan, &product.args, NULL), SHAPECUT_ERROR_INVALID,
-                     shape->repacked ? "no row stride" : "a transposed w must be copied first");
+                     "a transposed w must be copied first");
+        product.args.w_stride = 2 * shape->k;
+        product.args.w_bytes = 0;
+        product.args.y = NULL;
+        product.args.batch = 0; /* so that the rows, now twice as far apart, overlap nothing */
+        ASSERT_FAILS(shapecut_linear(product.plan, &product.args, NULL),
+                     shape->repacked ? SHAPECUT_ERROR_INVALID : SHAPECUT_OK,
+                     shape->repacked ? "no row stride" : "");
         test_product_free(&product);
         shift_each_operand(device, *shape);
         pad_each_operand(device, *shape);

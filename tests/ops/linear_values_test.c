@@ -5,7 +5,7 @@
 #include <math.h>
 
 static bool is_dense(const test_product *product) {
-    return sc_is_float(product->shape.weights);
+    return test_is_float(product->shape.weights);
 }
 
 /* ---- Tall matrices. They exist only on the device: one strip of rows over and over, and then another. ----
@@ -129,7 +129,7 @@ Test(gpu_values, offsets_past_32_bits) {
     test_need_gpu_memory((size_t)16 << 30);
     const test_shapes formats = test_every_format((test_shape){256000, 12288, .batch = 1});
     for (size_t i = 0; i < formats.count; i++)
-        formats.items[i].n *= sc_is_float(formats.items[i].weights) ? 1 : 3;
+        formats.items[i].n *= test_is_float(formats.items[i].weights) ? 1 : 3;
     FOR_EACH_SHAPE(test_kernels_of(device, formats))
         check_tall(device, *shape, fill_the_last_row, expect_one_at_the_end);
 }

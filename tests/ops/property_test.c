@@ -38,7 +38,7 @@ static test_shape draw_problem(test_shapes formats) {
     test_shape shape = formats.items[test_random_below((int64_t)formats.count)];
     if (one_in(4))
         shape = test_every_format((test_shape){1, 1, 1, .weights = PICK("bf16", "f16")}).items[0];
-    if (!sc_is_float(shape.weights))
+    if (!test_is_float(shape.weights))
         shape.dtype = PICK("bf16", "bf16", "f16", "f16", "f32");
     shape.batch = draw_size(one_in(2) ? 8 : 64);
     shape.out = one_in(4) ? "f32" : shape.dtype;
@@ -67,7 +67,7 @@ static test_shape draw_layouts(test_shape shape) {
     const test_type *weights = test_type_named(shape.weights);
     const size_t in = test_type_named(shape.dtype)->block_bytes,
                  out = test_type_named(shape.out)->block_bytes;
-    const size_t packed = shape.repacked ? 16 : sc_is_float(weights->name) ? weights->block_bytes : 1;
+    const size_t packed = shape.repacked ? 16 : test_is_float(weights->name) ? weights->block_bytes : 1;
     shape.x = draw_layout(in, 1);
     shape.y = draw_layout(out, 1);
     shape.residual = draw_layout(out, 1);

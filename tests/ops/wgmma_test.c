@@ -52,10 +52,14 @@ Test(wgmma, a_map_comes_through_a_pack_and_covers_the_weights_exactly) {
     sc_pack_writer_finish(&writer, &(sc_formats){0}, &bytes);
     ASSERT_OK(sc_pack_read(bytes.data, bytes.size, &pack));
 
-    const sc_values values = {{[SC_SLOT_N] = 1000, [SC_SLOT_W] = 1 << 20, [SC_SLOT_W_STRIDE] = 1260}};
+    const sc_op *op = rule.problem.op;
+    sc_values values = {0};
+    values.slots[sc_op_slot(op, "n")] = 1000;
+    values.slots[sc_op_slot(op, "w")] = 1 << 20;
+    values.slots[sc_op_slot(op, "w_stride")] = 1260;
     cr_assert_eq(pack.rules[0].launch.map_count, 2);
     const sc_map *map = &pack.rules[0].launch.maps[1];
-    cr_expect_eq(map->address, SC_SLOT_W);
+    cr_expect_eq(map->address, sc_op_slot(op, "w"));
     cr_expect_eq(sc_axis_length(&map->dimensions[0].extent, &values) * map->element_bytes, 5040);
     cr_expect_eq(sc_axis_length(&map->dimensions[1].extent, &values), 250);
     cr_expect_eq(values.slots[map->dimensions[1].stride] * map->dimensions[1].times, 5040);

@@ -80,9 +80,11 @@ Test(compatibility, a_program_for_the_first_header_runs) {
                     released("first_program.c"), "-o", "program", "-L", test_path("lib"), "-lshapecut",
                     "-Xlinker", "-rpath", "-Xlinker", test_path("lib")),
                 0, "");
-    const char *pack = released(test_text("version-%d.pack", SC_PACK_VERSION));
-    cr_expect_str_eq(ASSERT_EXIT(RUN("./program", pack, test_write("overrides", "# none")), 0, "").out,
-                     "cpu\n");
+    for (int version = 1; version <= SC_PACK_VERSION; version++) {
+        const char *pack = released(test_text("version-%d.pack", version));
+        cr_expect_str_eq(ASSERT_EXIT(RUN("./program", pack, test_write("overrides", "# none")), 0, "").out,
+                         "cpu\n");
+    }
 }
 
 static bool runs_the_stored_code(const test_device *device) {
@@ -93,22 +95,30 @@ static bool runs_the_stored_code(const test_device *device) {
 #endif
 }
 
-/* One of an earlier format version may be refused, but only by saying what to do. */
-DEVICE_TEST(compatibility, a_stored_pack_of_each_version_runs_or_asks_to_be_rebuilt) {
-    for (int version = 1; version < SC_PACK_VERSION; version++) {
-        const shapecut_status status =
-            shapecut_add_pack_file(device->context, released(test_text("version-%d.pack", version)));
-        if (status != SHAPECUT_OK)
-            ASSERT_FAILS(status, SHAPECUT_ERROR_PACK, "build the pack again");
-    }
-    ASSERT_OK(
-        shapecut_add_pack_file(device->context, released(test_text("version-%d.pack", SC_PACK_VERSION))));
+DEVICE_TEST(compatibility, a_stored_pack_of_each_version_runs) {
     if (!runs_the_stored_code(device))
-        cr_skip_test("the stored pack has code for x86-64 and sm_90 only");
-    test_shape shape = {128, 256, 64, .weights = "q4_k", .has_bias = true, .repacked = true};
-    ASSERT_CONTAINS(test_product_check(device, shape), device->is_gpu ? "(specialised)" : "(tuned)");
-    shape.batch = 3;
-    ASSERT_CONTAINS(test_product_check(device, shape), "(general)");
+        cr_skip_test("the stored packs have code for x86-64 and sm_90 only");
+    for (int version = 1; version <= SC_PACK_VERSION; version++) {
+        ASSERT_OK(shapecut_reset_selection(device->context));
+        ASSERT_OK(shapecut_add_pack_file(device->context, released(test_text("version-%d.pack", version))));
+        test_shape shape = {128, 256, 64, .weights = "q4_k", .has_bias = true, .repacked = true};
+        ASSERT_CONTAINS(test_product_check(device, shape), device->is_gpu ? "(specialised)" : "(tuned)");
+        shape.batch = 3;
+        ASSERT_CONTAINS(test_product_check(device, shape), "(general)");
+    }
+}
+
+/* Its kernels were made before ops had schemas, and name their arguments as they did then. */
+Test(compatibility, a_pack_of_version_1_serves_every_op_that_it_had) {
+    if (!runs_the_stored_code(test_device_open("cpu")))
+        cr_skip_test("the stored pack has code for x86-64 only");
+    const test_result result = TOOL_OK("bench", "--shapes", released("version-1-ops.csv"), "--device", "cpu",
+                                       "--pack", released("version-1-ops.pack"), "--csv", "times.csv");
+    const char *times = test_read(test_scratch("times.csv"), NULL);
+    cr_expect_eq(test_count(times, ",ok,"), test_count(times, "\n") - 1, "%s", result.err);
+    static const char *const families[] = {",gate ", ",ungate ", ",sum ", ",recode ", ",retile ", ",dot "};
+    for (size_t i = 0; i < SC_COUNT(families); i++)
+        ASSERT_CONTAINS(times, families[i]);
 }
 
 /* A copy, since SQLite may write to what it opens. */

@@ -2,6 +2,8 @@
  * would have copied, and it must work with today's generator. */
 #include "tests/support/harness.h"
 
+#include <unistd.h>
+
 /* Which of its pieces a user took along with a family. */
 static const char *const piece_patterns[] = {NULL, "*.lua", "*"};
 
@@ -9,9 +11,11 @@ static const char *const piece_patterns[] = {NULL, "*.lua", "*"};
 static void copy_family(const char *family, const char *pieces) {
     const char *released = test_path("share/tests/released/contract-1");
     static const char *const endings[] = {"lua", "cu.in"};
-    for (size_t i = 0; i < SC_COUNT(endings); i++)
-        test_write(test_text("mine/families/mine.%s", endings[i]),
-                   test_read(test_text("%s/families/%s.%s", released, family, endings[i]), NULL));
+    for (size_t i = 0; i < SC_COUNT(endings); i++) {
+        const char *path = test_text("%s/families/%s.%s", released, family, endings[i]);
+        if (i == 0 || access(path, F_OK) == 0) /* some families have a piece for their template */
+            test_write(test_text("mine/families/mine.%s", endings[i]), test_read(path, NULL));
+    }
     if (pieces)
         ASSERT_EXIT(RUN("sh", "-c",
                         test_text("mkdir -p mine/pieces && cp \"$0\"/pieces/%s mine/pieces", pieces),
@@ -62,6 +66,21 @@ Test(copied_templates, staged_is_right) {
                                         "linear n=24 k=512 batch=9 dtype=bf16 norm=rms glu=silu residual=1",
                                         "linear n=32 k=1024 batch=2 dtype=bf16 weights=q6_k",
                                     });
+}
+
+Test(copied_templates, the_families_of_the_other_ops_are_right) {
+    static const char *const cases[][3] = {
+        {"gate", "glu n=24 batch=3 dtype=bf16 act=silu", "mine pieces=2 warps=2 width=4"},
+        {"ungate", "glu_backward n=24 batch=3 dtype=f32 act=gelu", "mine pieces=1 warps=2 width=2"},
+        {"sum", "add n=64 batch=3 dtype=f16 weights=q4_0", "mine warps=2"},
+        {"recode", "convert n=256 batch=3 dtype=q6_k out=q8_0", "mine warps=2"},
+        {"retile", "repack n=32 k=512 weights=q5_k", "mine warps=4"},
+    };
+    for (size_t taken = 0; taken < SC_COUNT(piece_patterns); taken++)
+        for (size_t i = 0; i < SC_COUNT(cases); i++) {
+            copy_family(cases[i][0], piece_patterns[taken]);
+            TOOL_OK("check", cases[i][1], "--device", "cpu", "--templates", "mine", "--variant", cases[i][2]);
+        }
 }
 
 Test(copied_templates, a_format_is_right) {

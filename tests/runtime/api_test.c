@@ -138,14 +138,14 @@ Test(api, impossible_sizes_strides_and_addresses_are_refused) {
     ASSERT_REFUSED(product, w_stride, 1, "a transposed w must be copied first");
     ASSERT_REFUSED(product, x, (char *)product.x.data + 1, "bf16 lies at multiples of 2 bytes");
     ASSERT_REFUSED(product, w, (void *)(UINTPTR_MAX - 15), "larger than any memory");
-    ASSERT_REFUSED(product, scales, product.x.data, "takes no separate scales");
+    ASSERT_REFUSED(product, scales, product.x.data, "takes it only if scales != 'none'");
     shapecut_linear_args huge = product.args;
     huge.batch = INT64_C(1) << 30;
     huge.x_stride = INT64_C(1) << 40;
     ASSERT_FAILS(shapecut_linear(product.plan, &huge, NULL), INVALID, "larger than any memory");
     shapecut_plan *unbiased = NULL;
     ASSERT_OK(shapecut_plan_text(product.device->context, "linear n=16 k=32 dtype=bf16", &unbiased));
-    ASSERT_FAILS(shapecut_linear(unbiased, &product.args, NULL), INVALID, "made without bias=1");
+    ASSERT_FAILS(shapecut_linear(unbiased, &product.args, NULL), INVALID, "takes it only if bias == 1");
     shapecut_plan_destroy(unbiased);
     finish(&product);
 }

@@ -120,14 +120,15 @@ Test(graph, a_bad_op_is_refused_and_leaves_the_graph_as_it_was) {
     test_matrix *y = random_matrix(device, "f16", 2, 8, 1), *floats = random_matrix(device, "f32", 1, 8, 1);
     shapecut_graph *graph = create(device);
     ASSERT_FAILS(add_product(graph, x, x, y), SHAPECUT_ERROR_INVALID,
-                 "y has the shape [2, 8], but the product has [2, 2]");
-    ASSERT_FAILS(add_product(graph, x, y, y), SHAPECUT_ERROR_INVALID, "w must be [n, 64]");
+                 "w has the shape [2, 64], but must have [8, 64]");
+    ASSERT_FAILS(add_product(graph, x, y, y), SHAPECUT_ERROR_INVALID,
+                 "w has the shape [2, 8], but must have [8, 64]");
     shapecut_linear_node node = {sizeof node, test_matrix_tensor(x), test_matrix_tensor(w),
                                  test_matrix_tensor(y), .bias = test_matrix_tensor(floats)};
     ASSERT_FAILS(shapecut_graph_linear(graph, &node), SHAPECUT_ERROR_INVALID, "bias is f32, but must be f16");
     node.bias = node.x;
     ASSERT_FAILS(shapecut_graph_linear(graph, &node), SHAPECUT_ERROR_INVALID,
-                 "bias must be dense, with 8 elements");
+                 "bias must have 8 elements, but has 128");
     node.w = &(shapecut_tensor){sizeof(shapecut_tensor), w->data, "f16", 2, {8, 64}, {1, 8}};
     ASSERT_FAILS(shapecut_graph_linear(graph, &node), SHAPECUT_ERROR_INVALID, "w must have contiguous rows");
     ASSERT_FAILS(shapecut_graph_launch(graph, NULL), SHAPECUT_ERROR_INVALID, "after shapecut_graph_finish");

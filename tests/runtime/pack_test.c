@@ -2,13 +2,14 @@
 #include "tests/support/fake.h"
 #include "tests/support/product.h"
 
+#include "runtime/schema/known_ops.h"
+
 enum { VERSION_AT = 8, SIZE_AT = 16, CHECKSUM_AT = 24 };
 
 static sc_buffer small_pack(void) {
     return test_fake_pack((const test_rule[]){
         {"one", "linear n=64 k=64 dtype=bf16", "sm_90", SC_TUNED, .device = "H100"},
-        {"two", "linear n=* k=* batch=* dtype=f32", "sm_90", SC_GENERAL,
-         .guard = {SC_SLOT_X, 0, UINT64_MAX, 16}},
+        {"two", "linear n=* k=* batch=* dtype=f32", "sm_90", SC_GENERAL, .guard = {"x", 0, UINT64_MAX, 16}},
         {0},
     });
 }
@@ -90,9 +91,10 @@ Test(pack, any_wrong_byte_with_a_right_checksum_is_survived) {
     const shapecut_linear_args args = {sizeof args, 1, (void *)0x10000, (void *)0x20000,
                                        .y = (void *)0x30000};
     sc_buffer pack = small_pack();
+    shapecut_context *context = test_fake_device("H100", "sm_90");
     size_t refused = 0;
     for (size_t at = SC_PACK_HEADER_BYTES; at < pack.size; at++) {
-        shapecut_context *context = test_fake_device("H100", "sm_90"); /* or each plan meets every pack */
+        ASSERT_OK(shapecut_reset_selection(context)); /* or each plan meets every pack */
         const char right = pack.data[at];
         for (size_t i = 0; i < sizeof wrong; i++) {
             pack.data[at] = wrong[i];
@@ -109,7 +111,8 @@ Test(pack, any_wrong_byte_with_a_right_checksum_is_survived) {
         }
         pack.data[at] = right;
     }
-    cr_expect_gt(refused, pack.size);
+    cr_expect_gt(refused,
+                 pack.size - strlen(sc_library_op("linear")->text)); /* the library has its own schema */
     cr_expect_gt(test_fake.launches, 0);
 }
 

@@ -1,7 +1,7 @@
 /* How problems are spelt. */
 #include "tests/support/harness.h"
 
-#include "runtime/base/problem.h"
+#include "runtime/schema/problem.h"
 
 static const char *respelt(const char *text) {
     sc_problem problem;
@@ -50,11 +50,11 @@ Test(problem, a_fault_is_named) {
         {"linear launch=fast", "launch=fast is not one of plain, chained"},
         {"linear dtype=../x", "is not the name of a type"},
         {"linear dtype=aaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", "is longer than 23 characters"},
-        {"read n=1 k=1", "read takes no k"},
+        {"read n=1 k=1", "'k' is not a key of read, which takes n"},
     };
     sc_problem problem;
     for (size_t i = 0; i < SC_COUNT(faults); i++)
         ASSERT_FAILS(sc_problem_parse(faults[i][0], &problem), SHAPECUT_ERROR_INVALID, faults[i][1]);
-    ASSERT_FAILS(sc_problem_parse(test_text("linear %1000s", "n=1"), &problem), SHAPECUT_ERROR_INVALID,
+    ASSERT_FAILS(sc_problem_parse(test_text("linear %2000s", "n=1"), &problem), SHAPECUT_ERROR_INVALID,
                  "a problem has at most");
 }

@@ -4,7 +4,7 @@
 #define EXACT(batch) "linear n=64 k=64 dtype=bf16 batch=" #batch
 #define ANY "linear n=* k=* batch=* dtype=bf16 bias=* launch=*"
 #define RULES(...) ((const test_rule[]){__VA_ARGS__, {0}})
-#define X_ALIGNED {SC_SLOT_X, 0, UINT64_MAX, 16}
+#define X_ALIGNED {"x", 0, UINT64_MAX, 16}
 
 /* Nothing is read from these addresses. */
 static shapecut_linear_args arguments(int64_t batch, uintptr_t x_shift) {
@@ -85,7 +85,7 @@ Test(selection, a_kernel_for_another_problem_or_a_larger_gpu_is_passed_over) {
               {"bias", EXACT(1) " bias=1", "sm_90", .origin = SC_SPECIALISED},
               {"out", EXACT(1) " out=f32", "sm_90", .origin = SC_SPECIALISED},
               {"shared", EXACT(1), "sm_90", SC_SPECIALISED, .shared_bytes = 100 << 10},
-              {"k", ANY, "sm_90", SC_GENERAL, .guard = {SC_SLOT_K, 0, UINT64_MAX, 128}},
+              {"k", ANY, "sm_90", SC_GENERAL, .guard = {"k", 0, UINT64_MAX, 128}},
               {"right", ANY, "sm_90", .origin = SC_GENERAL}, {"later", ANY, "sm_90", .origin = SC_GENERAL});
     cr_expect_str_eq(choice("sm_90", rules), "right (general)");
     cr_expect_eq(test_fake.loads, 1, "kernels that can never be launched were loaded");

@@ -14,11 +14,10 @@
 static const test_rule rules[] = {
     {"best rows=1", PROBLEM, "sm_90", SC_TUNED, "H100", .nanoseconds = 2345},
     {"best rows=8", PROBLEM " batch=8", "sm_90", SC_TUNED, "H20", .nanoseconds = 3000},
-    {"small", ANY, "sm_90", SC_GENERAL, .guard = {SC_SLOT_BATCH, 0, 4, 1}, .tags = "batch-invariant"},
-    {"wide", ANY, "sm_90", SC_GENERAL, .guard = {SC_SLOT_X_STRIDE, 0, UINT64_MAX, 16},
-     .tags = "batch-invariant"},
+    {"small", ANY, "sm_90", SC_GENERAL, .guard = {"batch", 0, 4, 1}, .tags = "batch-invariant"},
+    {"wide", ANY, "sm_90", SC_GENERAL, .guard = {"x_stride", 0, UINT64_MAX, 16}, .tags = "batch-invariant"},
     {"plain rows=2 warps=4", ANY, "sm_90", SC_GENERAL, .tags = "portable batch-invariant"},
-    {"long", ANY, "sm_90", SC_GENERAL, .guard = {SC_SLOT_K, 0, UINT64_MAX, 128}},
+    {"long", ANY, "sm_90", SC_GENERAL, .guard = {"k", 0, UINT64_MAX, 128}},
     {"amd", ANY, "gfx942", .origin = SC_GENERAL},
     {0},
 };
@@ -69,7 +68,7 @@ static const void *first_row(test_device *device, test_shape shape, int64_t batc
     product.problem.selection = WISH(.objective = SHAPECUT_BATCH_INVARIANT);
     product.args.batch = product.shape.batch = batch;
     product.shape.tolerance =
-        sc_is_float(product.shape.weights) || strcmp(product.shape.dtype, "f16") != 0 ? 0 : 1e-4;
+        test_is_float(product.shape.weights) || strcmp(product.shape.dtype, "f16") != 0 ? 0 : 1e-4;
     test_product_run(&product);
     test_product_verify(&product);
     const size_t bytes = test_matrix_row_bytes(&product.y);

@@ -111,11 +111,13 @@ Test(tensor, what_cannot_be_copied_is_refused_with_the_reason) {
     } cases[] = {
         {{0, second, "f32", 2, {8, 4}, {4, 1}},
          SHAPECUT_ERROR_INVALID,
-         "from has the shape [4, 8], but to has [8, 4]"},
-        {{0, second, "f32", 1, {32}, {1}}, SHAPECUT_ERROR_INVALID, "but to has [32]"},
+         "y has the shape [8, 4], but must have [4, 8]"},
+        {{0, second, "f32", 1, {32}, {1}},
+         SHAPECUT_ERROR_INVALID,
+         "y has the shape [32], but must have [4, 8]"},
         {{0, second, "f32", 3, {1, 4, 8}, {32, 8, 1}}, SHAPECUT_ERROR_INVALID, "but to has [1, 4, 8]"},
         {{0, second, "i32", 2, {4, 8}, {8, 1}}, SHAPECUT_ERROR_UNSUPPORTED, "integers and floats do not mix"},
-        {{0, second, "f64", 2, {4, 8}, {8, 1}}, SHAPECUT_ERROR_UNSUPPORTED, "type=f64"},
+        {{0, second, "f64", 2, {4, 8}, {8, 1}}, SHAPECUT_ERROR_UNSUPPORTED, "out=f64"},
         {{0, second, "q4_0", 2, {4, 8}, {8, 1}}, SHAPECUT_ERROR_INVALID, "multiple of 32, which q4_0 needs"},
         {{0, second, "f32", 2, {4, 8}, {7, 1}}, SHAPECUT_ERROR_INVALID, "several elements in one place"},
         {{0, second, "f32", 2, {4, 8}, {0, 1}}, SHAPECUT_ERROR_INVALID, "several elements in one place"},
@@ -124,8 +126,8 @@ Test(tensor, what_cannot_be_copied_is_refused_with_the_reason) {
         {{0, second, "f32", 9, {4, 8}, {8, 1}}, SHAPECUT_ERROR_INVALID, "1 to 4 dimensions"},
         {{0, second, "f32", 2, {1 << 30, 1 << 30}, {8, 1}}, SHAPECUT_ERROR_INVALID, "2^48 elements"},
         {{0, NULL, "f32", 2, {4, 8}, {8, 1}}, SHAPECUT_ERROR_INVALID, "not at NULL"},
-        {{0, first + 1, "f32", 2, {4, 8}, {16, 1}}, SHAPECUT_ERROR_INVALID, "to overlaps from"},
-        {{0, first, "f32", 2, {4, 8}, {1, 4}}, SHAPECUT_ERROR_INVALID, "to overlaps from"},
+        {{0, first + 1, "f32", 2, {4, 8}, {16, 1}}, SHAPECUT_ERROR_INVALID, "y overlaps x"},
+        {{0, first, "f32", 2, {4, 8}, {1, 4}}, SHAPECUT_ERROR_INVALID, "y overlaps x"},
         {{0, first + 8, "f32", 2, {4, 8}, {16, 1}}, SHAPECUT_OK, ""},
     };
     shapecut_context *context = test_device_open("cpu")->context;
@@ -137,7 +139,7 @@ Test(tensor, what_cannot_be_copied_is_refused_with_the_reason) {
     }
     const shapecut_tensor halves = {sizeof halves, second, "f16", 2, {4, 8}, {8, 1}};
     ASSERT_FAILS(shapecut_add(context, &from, &from, &halves, NULL), SHAPECUT_ERROR_INVALID,
-                 "a sum has the type of a");
+                 "y is f16, but must be f32");
     ASSERT_FAILS(shapecut_tensor_upload(context, &from, second, 128, NULL), SHAPECUT_ERROR_INVALID,
                  "only a dense tensor");
     ASSERT_FAILS(shapecut_tensor_upload(context, &halves, first, 128, NULL), SHAPECUT_ERROR_INVALID,

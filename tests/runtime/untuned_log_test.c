@@ -40,7 +40,7 @@ Test(untuned_log, launches_only_note_the_untuned_batches_and_each_is_written_onc
     ASSERT_OK(sc_shapes_read(path, &shapes));
     cr_assert(shapes.count == 2 && shapes.items[0].count == 1);
     cr_expect_str_eq(sc_problem_spell(&shapes.items[0].problem).text, "linear n=16 k=64 batch=3 dtype=bf16");
-    cr_expect_eq(shapes.items[1].problem.batch, 64);
+    cr_expect_eq(sc_problem_number(&shapes.items[1].problem, "batch"), 64);
     sc_shapes_free(&shapes);
     shapecut_plan_destroy(plan);
 }

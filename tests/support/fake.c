@@ -24,13 +24,17 @@ static sc_rule complete(const test_rule *brief) {
     };
     ASSERT_OK(sc_pattern_parse(brief->problem, &rule.problem));
     sc_launch *launch = &rule.launch;
+    const sc_op *op = launch->op = rule.problem.op;
     for (int i = 0; i < 3; i++)
         launch->grid[i] = (sc_axis){SC_SLOT_ONE, 1, 1};
-    launch->arguments[launch->argument_count++] = SC_SLOT_Y;
+    launch->arguments[launch->argument_count++] = (sc_slot)sc_op_slot(op, "y");
     if (brief->guard.multiple)
-        launch->guards[launch->guard_count++] = brief->guard;
+        launch->guards[launch->guard_count++] =
+            (sc_guard){(sc_slot)sc_op_slot(op, brief->guard.value), brief->guard.least, brief->guard.most,
+                       brief->guard.multiple};
     if (brief->origin != SC_GENERAL)
-        launch->guards[launch->guard_count++] = (sc_guard){SC_SLOT_BATCH, 0, (uint64_t)rule.problem.batch, 1};
+        launch->guards[launch->guard_count++] = (sc_guard){
+            (sc_slot)sc_op_slot(op, "batch"), 0, (uint64_t)sc_problem_number(&rule.problem, "batch"), 1};
     return rule;
 }
 

@@ -16,7 +16,10 @@ typedef struct {
     const char *device; /* if tuned */
     uint32_t sm_count, bandwidth_gbs, shared_bytes;
     bool waits;
-    sc_guard guard; /* unless its `multiple` is 0; a specialised rule also takes no more than its batch */
+    struct {
+        const char *value;
+        uint64_t least, most, multiple;
+    } guard; /* unless its `multiple` is 0; a specialised rule also takes no more than its batch */
     const char *tags;
     uint64_t nanoseconds;
 } test_rule;

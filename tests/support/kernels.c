@@ -67,7 +67,7 @@ static int64_t round_up(int64_t size, int64_t multiple) {
 
 static void add_format(test_shapes *shapes, test_shape shape, const sc_format *format) {
     static const char *const scalings[] = {"tensor", "row", "block"};
-    const bool dense = sc_is_float(format->name), any_dtype = !shape.dtype;
+    const bool dense = test_is_float(format->name), any_dtype = !shape.dtype;
     shape.weights = format->name;
     shape.k = round_up(shape.k, format->block_elements);
     for (size_t i = 0; i < (format->scaled ? SC_COUNT(scalings) : format->tile_rows ? 2 : 1); i++) {

@@ -115,7 +115,7 @@ static bool may_round_weights(const test_product *product, const char *kernel) {
     test_shape shape = product->shape, in_f32 = shape;
     shape.batch = in_f32.batch = shape.batch < 64 ? shape.batch : 64;
     in_f32.out = "f32";
-    return !sc_is_float(shape.weights) && test_family_default(product->device, shape, family) &&
+    return !test_is_float(shape.weights) && test_family_default(product->device, shape, family) &&
            !test_family_default(product->device, in_f32, family);
 }
 

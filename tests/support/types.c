@@ -1,5 +1,7 @@
 #include "tests/support/types.h"
 
+#include "runtime/base/word.h"
+
 #include "tests/support/harness.h"
 
 #include <math.h>
@@ -82,4 +84,8 @@ double test_activation(const char *act, double x) {
 double test_activation_slope(const char *act, double x) {
     const long double step = 1e-6L * fmax(1, fabs(x));
     return (double)((activation(act, x + step) - activation(act, x - step)) / (2 * step));
+}
+
+bool test_is_float(const char *type) {
+    return sc_word_is_listed("bf16, f16, f32", type);
 }

@@ -2,6 +2,7 @@
 #ifndef TEST_TYPES_H
 #define TEST_TYPES_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -36,5 +37,7 @@ double test_activation_slope(const char *act, double x);
 uint64_t test_random(void);
 int64_t test_random_below(int64_t limit);
 void test_seed(uint64_t seed);
+
+bool test_is_float(const char *type); /* bf16, f16 or f32 */
 
 #endif

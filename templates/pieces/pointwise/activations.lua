@@ -1,2 +1,2 @@
--- How kernels number the activations, as runtime/base/launch.h and pieces/pointwise/activations.cu.in do.
+-- How kernels number the activations, as the ops' schemas and pieces/pointwise/activations.cu.in do.
 return { none = 0, gelu = 1, gelu_tanh = 2, silu = 3 }

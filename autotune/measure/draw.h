@@ -1,0 +1,43 @@
+/* One set of random operands for any op, on the host, with the outputs that the op's reference gives.
+ *
+ * Each operand repeats after a period, so that the reference is cheap at any size while every output still
+ * has a right value. Where the op says that its rows are independent, the reference sees only the first few.
+ */
+#ifndef SC_DRAW_H
+#define SC_DRAW_H
+
+#include "autotune/measure/buffers.h"
+
+/* An operand of the whole problem. Lengths count elements of `format`. */
+typedef struct {
+    bool taken;
+    sc_format format; /* bytes, for an operand that the reference sees so */
+    int64_t shape[SC_MAX_RANK];
+    size_t length, row_length;
+    size_t seen;   /* by the reference */
+    size_t period; /* at most `seen` */
+} sc_operand_size;
+
+typedef struct {
+    sc_problem reduced; /* that the reference works on */
+    sc_values values;   /* of the whole problem */
+    sc_operand_size operands[SC_MAX_OPERANDS];
+} sc_draw_sizes;
+
+shapecut_status sc_draw_sizes_of(sc_generator *generator, const sc_facts *facts, sc_draw_sizes *sizes);
+
+/* Starts as {0}. Each array holds one period. */
+typedef struct {
+    unsigned char *bytes[SC_MAX_OPERANDS]; /* before the launch */
+    double *values[SC_MAX_OPERANDS];       /* after it */
+    double rms[SC_MAX_OPERANDS];           /* of an output's finite values */
+    double scalars[SC_MAX_SCALARS];
+    bool made;
+} sc_draw;
+
+/* Call sc_draw_free whatever this returns. */
+shapecut_status sc_draw_make(sc_buffers *buffers, const sc_facts *facts, const sc_draw_sizes *sizes,
+                             size_t number, sc_draw *draw);
+void sc_draw_free(sc_draw *draw);
+
+#endif

@@ -1,0 +1,156 @@
+/* The fixture of any op. All that it only reads is rotated, and so is timed from memory. */
+#include "autotune/measure/draw.h"
+#include "autotune/measure/fixture.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    sc_draw_sizes sizes;
+    sc_input inputs[SC_MAX_OPERANDS];
+    int operand_of[SC_MAX_OPERANDS]; /* each output */
+    sc_draw *draws;                  /* each made when first used */
+    const sc_draw *current;
+} schema_state;
+
+static size_t bytes_of(const sc_operand_size *size, size_t length) {
+    return sc_format_bytes(&size->format, (int64_t)length);
+}
+
+static shapecut_status add_output(sc_fixture *fixture, int index) {
+    schema_state *state = fixture->state;
+    const sc_operand *operand = &fixture->problem.op->operands[index];
+    const sc_operand_size *size = &state->sizes.operands[index];
+    const double tolerance = fixture->facts.operands[index].tolerance;
+    const size_t wanted =
+        tolerance > 0 && size->period ? (SC_LEAST_OUTPUTS + size->period - 1) / size->period : 1;
+    fixture->draws = wanted > fixture->draws ? wanted : fixture->draws;
+    state->operand_of[fixture->output_count] = index;
+    const size_t columns = size->row_length ? size->row_length : 1;
+    return sc_fixture_add_output(fixture, (sc_area)index,
+                                 (sc_output){operand->name, operand->access, size->format, tolerance,
+                                             size->length / columns, columns,
+                                             .period = size->period / columns});
+}
+
+static shapecut_status prepare(sc_fixture *fixture) {
+    schema_state *state = fixture->state = sc_allocate(1, sizeof *state);
+    const sc_op *op = fixture->problem.op;
+    const sc_operand_size *sizes = state->sizes.operands;
+    SC_TRY(sc_draw_sizes_of(fixture->buffers->generator, &fixture->facts, &state->sizes));
+    size_t read_bytes = 0;
+    for (int i = 0; i < op->operand_count; i++)
+        read_bytes += sizes[i].taken && op->operands[i].access == SHAPECUT_READ
+                          ? bytes_of(&sizes[i], sizes[i].length)
+                          : 0;
+    fixture->copies = sc_fixture_copies(fixture, read_bytes);
+    fixture->draws = fixture->facts.draws;
+    for (int i = 0; i < op->operand_count; i++)
+        if (sizes[i].taken && op->operands[i].access == SHAPECUT_READ)
+            SC_TRY(sc_buffers_input(fixture->buffers, (sc_area)i, bytes_of(&sizes[i], sizes[i].length),
+                                    fixture->copies, &state->inputs[i]));
+        else if (sizes[i].taken)
+            SC_TRY(add_output(fixture, i));
+    state->draws = sc_allocate(fixture->draws, sizeof *state->draws);
+    return SHAPECUT_OK;
+}
+
+static void release(sc_fixture *fixture) {
+    schema_state *state = fixture->state;
+    for (size_t i = 0; state->draws && i < fixture->draws; i++)
+        sc_draw_free(&state->draws[i]);
+    free(state->draws);
+    free(state);
+}
+
+static shapecut_status upload(const sc_fixture *fixture, int index, const unsigned char *bytes) {
+    const schema_state *state = fixture->state;
+    const sc_operand_size *size = &state->sizes.operands[index];
+    const size_t count = bytes_of(size, size->period);
+    if (!fixture->facts.operands[index].repacked || !count)
+        return sc_buffers_upload(fixture->buffers, &state->inputs[index], bytes, count);
+    unsigned char *repacked = sc_allocate(count, 1);
+    shapecut_status status = sc_fixture_repack(fixture, &size->format, size->period / size->row_length,
+                                               bytes_of(size, size->row_length), bytes, repacked);
+    if (status == SHAPECUT_OK)
+        status = sc_buffers_upload(fixture->buffers, &state->inputs[index], repacked, count);
+    free(repacked);
+    return status;
+}
+
+static shapecut_status draw(sc_fixture *fixture, size_t number, bool) {
+    schema_state *state = fixture->state;
+    sc_draw *wanted = &state->draws[number];
+    if (wanted == state->current)
+        return SHAPECUT_OK;
+    if (!wanted->made) {
+        sc_draw_free(wanted);
+        SC_TRY(sc_draw_make(fixture->buffers, &fixture->facts, &state->sizes, number, wanted));
+    }
+    state->current = wanted;
+    for (size_t i = 0; i < fixture->output_count; i++) {
+        const sc_operand_size *size = &state->sizes.operands[state->operand_of[i]];
+        fixture->outputs[i].initial = wanted->bytes[state->operand_of[i]];
+        fixture->outputs[i].initial_bytes = bytes_of(size, size->period);
+    }
+    for (int i = 0; i < fixture->problem.op->operand_count; i++)
+        if (state->inputs[i].bytes)
+            SC_TRY(upload(fixture, i, wanted->bytes[i]));
+    return SHAPECUT_OK;
+}
+
+static double expect(const sc_fixture *fixture, size_t output, size_t row, double *values) {
+    const schema_state *state = fixture->state;
+    const sc_output *own = &fixture->outputs[output];
+    const int index = state->operand_of[output];
+    memcpy(values, state->current->values[index] + row % own->period * own->columns,
+           own->columns * sizeof *values);
+    return state->current->rms[index];
+}
+
+typedef struct {
+    shapecut_tensor tensors[SC_MAX_OPERANDS];
+    shapecut_argument items[SC_MAX_OPERANDS + SC_MAX_SCALARS + SC_MAX_SIZES];
+    size_t count;
+} arguments;
+
+static shapecut_status list_arguments(const sc_fixture *fixture, size_t copy, arguments *list) {
+    const schema_state *state = fixture->state;
+    const sc_op *op = fixture->problem.op;
+    const sc_output *output = fixture->outputs;
+    list->count = 0;
+    for (int i = 0; i < op->operand_count; i++) {
+        const sc_operand *operand = &op->operands[i];
+        if (!state->sizes.operands[i].taken)
+            continue;
+        char *data = operand->access == SHAPECUT_READ
+                         ? state->inputs[i].memory + copy * state->inputs[i].stride
+                         : (output++)->memory;
+        list->tensors[i].size = sizeof list->tensors[i];
+        SC_TRY(shapecut_tensor_wrap(&list->tensors[i], data, fixture->facts.signature.types[i].name,
+                                    operand->rank, state->sizes.operands[i].shape));
+        list->items[list->count++] = (shapecut_argument)SHAPECUT_OPERAND(operand->name, &list->tensors[i]);
+    }
+    for (int i = 0; i < op->scalar_count; i++)
+        list->items[list->count++] =
+            (shapecut_argument)SHAPECUT_SCALAR(op->scalars[i].name, state->current->scalars[i]);
+    for (const sc_size *size = op->sizes; size < op->sizes + op->size_count; size++)
+        list->items[list->count++] =
+            (shapecut_argument)SHAPECUT_SCALAR(size->name, (double)state->sizes.values.slots[size->slot]);
+    return SHAPECUT_OK;
+}
+
+static shapecut_status launch(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy) {
+    arguments list;
+    SC_TRY(list_arguments(fixture, copy, &list));
+    return shapecut_run(plan, list.items, list.count, fixture->buffers->stream);
+}
+
+static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *plan, const char **label) {
+    arguments list;
+    SC_TRY(list_arguments(fixture, 0, &list));
+    return shapecut_run_kernel(plan, list.items, list.count, label);
+}
+
+const sc_fixture_op sc_schema_fixture = {
+    prepare, release, draw, expect, launch, kernel, .has_outliers = false};

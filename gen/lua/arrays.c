@@ -1,0 +1,108 @@
+#include "gen/lua/arrays.h"
+
+#include "gen/lua/generator.h"
+
+#include <lauxlib.h>
+#include <string.h>
+
+#define TYPE_NAME "operand"
+
+/* Lua has its own copy, since a template may keep it after the call. */
+typedef struct {
+    char name[SC_WORD_BYTES];
+    size_t length, period;
+    bool writable, integers;
+    double values[]; /* followed by a byte for each, which is 1 once it has been written */
+} array;
+
+static unsigned char *marks_of(array *own) {
+    return (unsigned char *)(own->values + own->period);
+}
+
+static size_t place_of(lua_State *lua, const array *own) {
+    int whole = 0;
+    const lua_Integer index = lua_tointegerx(lua, 2, &whole);
+    if (!whole || index < 0 || (size_t)index >= own->length)
+        luaL_error(lua, "%s has the elements 0 to %I, and no element %s", own->name,
+                   (lua_Integer)own->length - 1, luaL_tolstring(lua, 2, NULL));
+    return (size_t)index < own->period ? (size_t)index : (size_t)index % own->period;
+}
+
+static void push_value(lua_State *lua, double value, bool integer) {
+    lua_Integer whole = 0;
+    if (integer && lua_numbertointeger(value, &whole))
+        lua_pushinteger(lua, whole);
+    else
+        lua_pushnumber(lua, value);
+}
+
+static int get(lua_State *lua) {
+    const array *own = luaL_checkudata(lua, 1, TYPE_NAME);
+    push_value(lua, own->values[place_of(lua, own)], own->integers);
+    return 1;
+}
+
+static int set(lua_State *lua) {
+    array *own = luaL_checkudata(lua, 1, TYPE_NAME);
+    if (!own->writable)
+        luaL_error(lua, "%s cannot be written here", own->name);
+    const size_t place = place_of(lua, own);
+    own->values[place] = luaL_checknumber(lua, 3);
+    marks_of(own)[place] = 1;
+    return 0;
+}
+
+static int length(lua_State *lua) {
+    lua_pushinteger(lua, (lua_Integer)((const array *)luaL_checkudata(lua, 1, TYPE_NAME))->length);
+    return 1;
+}
+
+static void push_array(lua_State *lua, const sc_array *given) {
+    static const luaL_Reg methods[] = {
+        {"__index", get}, {"__newindex", set}, {"__len", length}, {NULL, NULL}};
+    array *own = lua_newuserdatauv(lua, sizeof *own + given->period * (sizeof(double) + 1), 0);
+    *own = (array){"", given->length, given->period, given->writable, given->integers};
+    strncat(own->name, given->name, sizeof own->name - 1);
+    memcpy(own->values, given->values, given->period * sizeof(double));
+    memset(marks_of(own), 0, given->period);
+    if (luaL_newmetatable(lua, TYPE_NAME)) {
+        luaL_setfuncs(lua, methods, 0);
+        lua_pushboolean(lua, false);
+        lua_setfield(lua, -2, "__metatable");
+    }
+    lua_setmetatable(lua, -2);
+}
+
+void sc_push_arrays(lua_State *lua, void *arrays) {
+    const sc_arrays *list = arrays;
+    lua_newtable(lua);
+    for (const sc_array *given = list->items; given < list->items + list->count; given++) {
+        if (given->length == SC_A_NUMBER)
+            push_value(lua, *given->values, given->integers);
+        else
+            push_array(lua, given);
+        lua_setfield(lua, -2, given->name);
+    }
+}
+
+static void read_array(lua_State *lua, sc_array *wanted) {
+    array *own = luaL_testudata(lua, -1, TYPE_NAME);
+    if (wanted->length == SC_A_NUMBER && lua_type(lua, -1) == LUA_TNUMBER) {
+        *wanted->values = lua_tonumber(lua, -1);
+    } else if (own && strcmp(own->name, wanted->name) == 0 && own->period == wanted->period) {
+        memcpy(wanted->values, own->values, own->period * sizeof(double));
+        wanted->all_written = !memchr(marks_of(own), 0, own->period);
+    } else {
+        luaL_error(lua, "data.%s was replaced by something of another kind", wanted->name);
+    }
+}
+
+void sc_read_arrays(lua_State *lua, void *arrays) {
+    const sc_arrays *list = arrays;
+    for (sc_array *wanted = list->items; wanted < list->items + list->count; wanted++) {
+        lua_getfield(lua, -1, wanted->name);
+        if (wanted->writable)
+            read_array(lua, wanted);
+        lua_pop(lua, 1);
+    }
+}

@@ -1,0 +1,24 @@
+/* The memory that the kernels still in flight may be writing.
+ *
+ * A plain launch starts only when all before it have ended, but it and any of the chained ones since may
+ * still be running. So an op can be chained unless one of those writes what it reads early. */
+#ifndef SC_HAZARDS_H
+#define SC_HAZARDS_H
+
+#include "runtime/plan/plan.h"
+
+/* Starts as {0}. */
+typedef struct {
+    void *ranges; /* a search tree */
+} sc_hazards;
+
+/* Notes what a launch writes. A plain one makes the others past. After a failure, more may be noted than is
+ * written, but never less. */
+shapecut_status sc_hazards_add(sc_hazards *hazards, const shapecut_plan *plan, const sc_binding *binding);
+
+/* Whether the call reads any of that memory early. */
+bool sc_hazards_meet(const sc_hazards *hazards, const sc_op *op, const sc_binding *binding);
+
+void sc_hazards_clear(sc_hazards *hazards);
+
+#endif

@@ -1,0 +1,58 @@
+/* How to launch a kernel, as data: its arguments, its grid and the conditions that it relies on. */
+#ifndef SC_LAUNCH_H
+#define SC_LAUNCH_H
+
+#include "runtime/schema/op.h"
+
+enum { SC_MAX_ARGUMENTS = 32, SC_MAX_GUARDS = 16, SC_MAX_THREADS = 1024, SC_MAX_CLUSTER = 8 };
+enum { SC_MAX_MAPS = 4, SC_MAX_MAP_RANK = 5, SC_MAX_BOX = 256 };
+
+typedef struct {
+    sc_slot slot;
+    uint64_t least, most, multiple;
+} sc_guard;
+
+/* One block for each `per` of the slot's value, but no more than `most`. */
+typedef struct {
+    sc_slot slot;
+    uint32_t per, most;
+} sc_axis;
+
+typedef struct {
+    sc_axis extent;
+    sc_slot stride; /* in bytes, once multiplied by `times`; the first dimension is dense, and ignores both */
+    uint32_t times;
+    uint32_t box; /* the elements that one copy takes */
+} sc_dimension;
+
+/* An operand as TMA sees it. The driver encodes a tensor map from it for each launch. */
+typedef struct {
+    sc_slot address;
+    uint32_t element_bytes, swizzle_bytes, rank;
+    sc_dimension dimensions[SC_MAX_MAP_RANK];
+} sc_map;
+
+typedef struct {
+    const sc_op *op; /* whose slots these are */
+    uint32_t threads, shared_bytes;
+    uint32_t cluster; /* blocks in a cluster; multiplies the first axis */
+    bool waits;       /* holds a dependent-launch wait, so it may start early */
+    sc_axis grid[3];
+    uint32_t argument_count, guard_count, map_count;
+    sc_slot arguments[SC_MAX_ARGUMENTS];
+    sc_guard guards[SC_MAX_GUARDS];
+    sc_map maps[SC_MAX_MAPS]; /* passed after the arguments */
+} sc_launch;
+
+/* Whether the numbers are within the limits above, and no divisor is 0. */
+bool sc_launch_is_sound(const sc_launch *launch);
+
+/* The first guard that fails among those on values that are known at this stage, or NULL. */
+const sc_guard *sc_launch_refusal(const sc_launch *launch, const sc_values *values, sc_stage known);
+
+uint64_t sc_axis_length(const sc_axis *axis, const sc_values *values);
+
+/* False if the grid is larger than any GPU allows. */
+bool sc_launch_grid(const sc_launch *launch, const sc_values *values, uint32_t grid[3]);
+
+#endif

@@ -1,0 +1,1 @@
+return require("pieces.pointwise.convert").family("convert", "convert n=* batch=* launch=* dtype=%s out=%s")

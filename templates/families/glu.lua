@@ -1,0 +1,1 @@
+return require("pieces.pointwise.elementwise")("glu")

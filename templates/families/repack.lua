@@ -1,0 +1,43 @@
+local catalogue = require("core.catalogue")
+local repack = require("pieces.quant.repack")
+
+local family = {
+    contract = 1,
+    op = "repack",
+    summary = "a block moves one tile at a time, byte by byte",
+    tags = { "deterministic", "batch-invariant", "portable" },
+    parameters = { warps = { 1, 16 } },
+    space = function() return { warps = { 4, 8, 16 } } end,
+    default = function() return { warps = 4 } end,
+}
+
+---@param job table
+---@param config table
+---@return table
+function family.derive(job, config)
+    local format = job.format
+    return {
+        threads = config.warps * job.target.warp_width, sections = repack.layout(format).sections, rows = repack.ROWS,
+        length = repack.LENGTH,
+    }
+end
+
+---@param _ table
+---@param config table
+---@return table
+function family.launch(_, config)
+    return { threads = config.threads, grid = { { "elements", per = config.rows * config.length, most = 1 << 20 } } }
+end
+
+---@return table[]
+function family.generals()
+    local list = {}
+    for _, format in ipairs(catalogue.formats()) do
+        if repack.applies(format) then
+            table.insert(list, { pattern = "repack n=* k=* weights=" .. format.name, priority = 0, parameters = { warps = 4 } })
+        end
+    end
+    return list
+end
+
+return family
