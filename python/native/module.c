@@ -1,4 +1,4 @@
-/* The module itself, with contexts, plans and selection. */
+/* The module itself, with contexts and selection. */
 #include "python/native/binding.h"
 
 #include <stdlib.h>
@@ -51,25 +51,6 @@ static PyObject *add_pack(PyObject *, PyObject *args) {
     SC_RETURN_UNLOCKED(shapecut_add_pack_file(context, path));
 }
 
-static void destroy_plan(PyObject *capsule) {
-    shapecut_plan_destroy(PyCapsule_GetPointer(capsule, SC_PLAN_CAPSULE));
-}
-
-static PyObject *make_plan(PyObject *, PyObject *args) {
-    shapecut_context *context = NULL;
-    shapecut_plan *plan = NULL;
-    const char *problem = NULL;
-    if (!PyArg_ParseTuple(args, "O&s", sc_py_context, &context, &problem))
-        return NULL;
-    const shapecut_status status = shapecut_plan_text(context, problem, &plan);
-    if (status)
-        return sc_py_result(status);
-    PyObject *capsule = PyCapsule_New(plan, SC_PLAN_CAPSULE, destroy_plan);
-    if (!capsule)
-        shapecut_plan_destroy(plan);
-    return capsule;
-}
-
 static PyObject *explain(PyObject *, PyObject *args) {
     shapecut_context *context = NULL;
     const char *problem = NULL;
@@ -106,7 +87,6 @@ static PyMethodDef methods[] = {
     {"open", open_context, METH_VARARGS, NULL},
     {"device_name", device_name, METH_O, NULL},
     {"add_pack", add_pack, METH_VARARGS, NULL},
-    {"plan", make_plan, METH_VARARGS, NULL},
     {"explain", explain, METH_VARARGS, NULL},
     {"format_bytes", format_bytes, METH_VARARGS, NULL},
     {"push_overrides", push_overrides, METH_VARARGS, NULL},
@@ -118,8 +98,10 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): the 
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shapecut._native", .m_size = -1,
                                      .m_methods = methods};
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddFunctions(module, sc_py_launch_methods) ||
-                   PyModule_AddFunctions(module, sc_py_tensor_methods) ||
+    if (module && (PyModule_AddFunctions(module, sc_py_op_methods) ||
+                   PyModule_AddFunctions(module, sc_py_linear_methods) ||
+                   PyModule_AddFunctions(module, sc_py_memory_methods) ||
+                   PyModule_AddFunctions(module, sc_py_graph_methods) ||
                    PyModule_AddStringConstant(module, "version", shapecut_version())))
         Py_CLEAR(module);
     return module;

@@ -7,7 +7,7 @@ from . import _native
 from ._devices import explain, load_pack, override
 from ._gguf import load_gguf
 from ._graph import Graph
-from ._ops import accelerate, geglu, linear, swiglu
+from ._ops import accelerate, geglu, linear, run, swiglu
 from ._tensor import Tensor, add, copy, quantize
 from ._tuning import tune
 
@@ -25,6 +25,7 @@ __all__ = [
     "load_pack",
     "override",
     "quantize",
+    "run",
     "swiglu",
     "tune",
 ]

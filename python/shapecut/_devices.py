@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
+from ._views import Arguments
 
 MOST_REMEMBERED = 8192
 
@@ -55,10 +56,17 @@ class Device:
         )
         return Path(root, "packs", _native.version, re.sub(r"\W+", "-", _native.device_name(self.context)))
 
-    def plan(self, problem: str) -> _native.Plan:
-        key = (selection.overrides, self.name, problem)
-        plan: _native.Plan = remembered.get(key) or remember(key, _native.plan(self.context, problem))
+    def plan(self, problem: str, arguments: Arguments | None = None) -> _native.Plan:
+        """Keys that the problem leaves out are taken from the types and shapes of the operands."""
+        arguments = arguments or {}
+        forms = [(name, value[1:3]) for name, value in arguments.items() if isinstance(value, tuple)]
+        key = (selection.overrides, self.name, problem, *forms)
+        plan: _native.Plan = remembered.get(key) or remember(key, _native.plan(self.context, problem, arguments))
         return plan
+
+    def launch(self, problem: str, arguments: Arguments) -> None:
+        """Runs any op on the current stream."""
+        _native.run(self.plan(problem, arguments), self.stream(), arguments)
 
     def stream(self) -> int:
         """PyTorch's current stream, or the default one in a process without PyTorch."""

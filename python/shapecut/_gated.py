@@ -1,9 +1,8 @@
 """Launches the gated activations over the halves of rows."""
 
-from . import _native
 from ._devices import find_device
-from ._tensor import address, dense, empty_like, view_of
-from ._views import FLOAT_BYTES, Operand, View, common_device
+from ._tensor import dense, empty_like, view_of
+from ._views import FLOAT_BYTES, Operand, View, common_device, natives
 
 
 def gelu_name(approximate: str) -> str:
@@ -29,12 +28,10 @@ def halves(view: View, gate: str) -> tuple[View, View]:
 def forward(t: Operand, act: str, gate: str) -> Operand:
     view = view_of(t)
     values, gates = halves(view, gate)
-    stride = view.row_stride()
-    if stride is None:
+    if view.row_stride() is None:
         return forward(dense(t), act, gate)
-    device, y = find_device(view.device), empty_like(t, values.shape)
-    plan = device.plan(f"glu n={values.shape[-1]} dtype={view.type} act={act}")
-    _native.glu(plan, device.stream(), view.rows, values.address, gates.address, address(y), stride)
+    y = empty_like(t, values.shape)
+    find_device(view.device).launch(f"glu act={act}", natives(value=values, gate=gates, y=view_of(y)))
     return y
 
 
@@ -42,10 +39,8 @@ def backward(t: Operand, y_grad: Operand, act: str, gate: str) -> Operand:
     t, y_grad = dense(t), dense(y_grad)
     view, incoming = view_of(t), view_of(y_grad)
     grad = empty_like(t, view.shape)
-    inputs, outputs = halves(view, gate), halves(view_of(grad), gate)
-    incoming.expect("the gradient", view.type, inputs[0].shape)
-    device = find_device(common_device(view, incoming))
-    plan = device.plan(f"glu_backward n={incoming.shape[-1]} dtype={view.type} act={act}")
-    addresses = (operand.address for operand in (*inputs, incoming, *outputs))
-    _native.glu_backward(plan, device.stream(), view.rows, *addresses, view.shape[-1])
+    (values, gates), (value_grad, gate_grad) = halves(view, gate), halves(view_of(grad), gate)
+    incoming.expect("the gradient", view.type, values.shape)
+    operands = natives(value=values, gate=gates, y_grad=incoming, value_grad=value_grad, gate_grad=gate_grad)
+    find_device(common_device(view, incoming)).launch(f"glu_backward act={act}", operands)
     return grad

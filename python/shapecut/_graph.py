@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from . import _gated, _native, _product
+from . import _any_op, _gated, _native, _product
 from ._devices import find_device
 from ._tensor import check_combination, check_output, empty_like, view_of
-from ._views import Operand, View
+from ._views import Arguments, Operand, View, natives
+
+# The op's names for x, weight, bias, out and the operands of Fused.
+LINEAR_OPERANDS = ("x", "w", "bias", "y", "scales", "norm_weight", "w_up", "bias_up", "scales_up", "residual")
 
 
 class Graph:
@@ -17,15 +20,27 @@ class Graph:
     def __init__(self, device: object = "cuda") -> None:
         self._device = find_device(device)
         self._graph = _native.graph_create(self._device.context)
-        self._operands: list[Operand] = []
+        self._memory: list[object] = []
         self._finished = False
 
     def _keep(self, operand: Operand) -> View:
         view = view_of(operand)
         if view.device != self._device.name:
             raise ValueError(f"the graph is on {self._device.name}, but an operand is on {view.device}")
-        self._operands.append(operand)
+        # A PyTorch tensor may drop its storage, as a parameter does in model.half().
+        self._memory.append(operand.untyped_storage() if hasattr(operand, "untyped_storage") else operand)
         return view
+
+    def _record(self, problem: str, arguments: Arguments) -> None:
+        _native.graph_op(self._graph, problem, arguments)
+
+    def op(self, problem: str, /, **operands: Operand) -> Any:
+        """Records any op, with the arguments and results of `shapecut.run`. The graph has its own workspaces."""
+        call = _any_op.prepare(problem, operands, self._device.name)
+        for operand in call.operands.values():
+            self._keep(operand)
+        self._record(call.problem, call.arguments)
+        return call.results()
 
     def linear(self, x: Operand, weight: Operand, bias: Operand = None, out: Operand = None, **fused: Any) -> Operand:
         options = _product.Fused(**fused)
@@ -33,10 +48,9 @@ class Graph:
         if out is None:
             out = empty_like(x, product.shape, product.f32)
         check_output(out)
-        operands = (x, weight, bias, out, *options.operands)
-        tensors = tuple(None if operand is None else self._keep(operand).native(flat=True) for operand in operands)
-        layout = view_of(weight).layout
-        _native.graph_linear(self._graph, tensors, product.scaling, layout, options.norm, options.glu, options.epsilon)
+        named = zip(LINEAR_OPERANDS, (x, weight, bias, out, *options.operands), strict=True)
+        tensors = {name: self._keep(operand).native(flat=True) for name, operand in named if operand is not None}
+        self._record(product.problem, {**tensors, "epsilon": options.epsilon})
         return out
 
     def geglu(self, t: Operand, approximate: str = "none", gate: str = "last") -> Operand:
@@ -46,23 +60,24 @@ class Graph:
         return self._glu(t, "silu", gate)
 
     def copy(self, src: Operand, dst: Operand) -> Operand:
-        return self._combine(self._keep(src), None, dst)
+        return self._elementwise("convert", dst, x=self._keep(src))
 
     def add(self, a: Operand, b: Operand, out: Operand = None) -> Operand:
         first = self._keep(a)
-        return self._combine(first, self._keep(b), empty_like(a, first.shape) if out is None else out)
+        out = empty_like(a, first.shape) if out is None else out
+        return self._elementwise("add", out, x=first, addend=self._keep(b))
 
     def _glu(self, t: Operand, act: str, gate: str) -> Operand:
         values, gates = _gated.halves(self._keep(t), gate)
-        return self._combine(values, gates, empty_like(t, values.shape), act)
+        return self._elementwise(f"glu act={act}", empty_like(t, values.shape), value=values, gate=gates)
 
-    def _combine(self, a: View, b: View | None, out: Operand, act: str | None = None) -> Operand:
+    def _elementwise(self, problem: str, out: Operand, **inputs: View) -> Operand:
         check_output(out)
-        to = self._keep(out)
-        check_combination(a, b or a, to)
-        if "repacked" in (a.layout, (b or a).layout):
-            raise ValueError("only linear reads repacked weights; restore them first")
-        _native.graph_combine(self._graph, a.native(), b.native() if b else None, to.native(), act)
+        y = self._keep(out)
+        check_combination(*inputs.values(), y)
+        if any(view.layout == "repacked" for view in inputs.values()):
+            raise ValueError("only linear and embedding read repacked weights; restore them first")
+        self._record(problem, natives(**inputs, y=y))
         return out
 
     def run(self) -> None:

@@ -8,13 +8,31 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _gated, _product
+from . import _any_op, _gated, _product
 from ._product import Fused
 from ._tensor import Tensor
 from ._views import Operand
 
 Model = TypeVar("Model")
 OWN_TYPES = (np.ndarray, Tensor)
+
+
+def _has_torch(*operands: Operand) -> bool:
+    return any(not isinstance(operand, OWN_TYPES) and hasattr(operand, "requires_grad") for operand in operands)
+
+
+def run(problem: str, /, **operands: Operand) -> Any:
+    """Runs any op, a plug-in's too: `run("glu act=silu", value=a, gate=b)`. `shapecut ops` prints what each takes.
+
+    Keys that `problem` leaves out are taken from the operands. Scalars are given as numbers, and a name that is a
+    Python keyword takes an underscore: `from_`. Outputs and workspaces that are left out are allocated. Returns the
+    op's output, a tuple if it has several, or None if it only updates operands in place.
+    """
+    if not _has_torch(*operands.values()):
+        return _any_op.run(problem, operands).results()
+    import shapecut._torch as pytorch
+
+    return pytorch.run(problem, operands)
 
 
 def linear(
@@ -30,6 +48,7 @@ def linear(
     residual: is added last, and may be `out`.
     scales, scales_up: the f32 scales of fp8 weights.
     out_dtype: "f32" keeps the sums as they are.
+    rounding: "stepwise" lets the kernel round intermediates to the type of x, as unfused layers do, and be faster.
     """
     options = Fused(**fused) if fused else None
     if isinstance(x, OWN_TYPES) or not hasattr(x, "requires_grad"):

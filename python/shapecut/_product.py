@@ -24,6 +24,7 @@ class Fused(NamedTuple):
     glu: str | None = None
     out_dtype: str | None = None
     epsilon: float = 1e-6
+    rounding: str = "once"
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -38,12 +39,12 @@ class Product(NamedTuple):
     shape: Shape
     sizes: tuple[int, int, int, int]  # the batch, and the strides of x, the weight and y
     residual_stride: int
-    scaling: str | None
+    problem: str  # without its launch mode, which a graph chooses
     f32: bool
     copies_x: bool
 
 
-def _scaling(scales: View, n: int, k: int) -> str:
+def scaling_of(scales: View, n: int, k: int) -> str:
     blocks = (-(-n // SCALE_BLOCK), -(-k // SCALE_BLOCK))
     for name, shapes in (("tensor", ((), (1,), (1, 1))), ("row", ((n,), (n, 1))), ("block", (blocks,))):
         if scales.shape in shapes:
@@ -56,6 +57,7 @@ def _check_options(launch: str, fused: Fused) -> None:
         ("launch", launch, ("plain", "chained")),
         ("norm", fused.norm, (None, "rms", "rms1p")),
         ("glu", fused.glu, (None, "gelu", "gelu_tanh", "silu")),
+        ("rounding", fused.rounding, ("once", "stepwise")),
         ("out_dtype", fused.out_dtype, (None, *FLOAT_BYTES)),
     ):
         if value not in choices:
@@ -105,21 +107,22 @@ def check(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str,
     _check_vector("norm_weight", gains, rows.type, (k,))
     scaling = None
     if scales:
-        scaling = _scaling(scales, height, k)
+        scaling = scaling_of(scales, height, k)
         _check_vector("scales", scales, "f32", scales.shape)
         _check_vector("scales_up", scales_up, "f32", scales.shape)
 
-    problem = f"linear n={n} k={k} dtype={rows.type} weights={w.type} out={out_type} layout={w.layout} launch={launch}"
+    problem = f"linear n={n} k={k} dtype={rows.type} weights={w.type} out={out_type} layout={w.layout}"
     keys = {"bias": b and 1, "residual": residual and 1, "scales": scaling, "norm": fused.norm, "glu": fused.glu}
-    plan = device.plan(problem + "".join(f" {key}={value}" for key, value in keys.items() if value))
+    problem += "".join(f" {key}={value}" for key, value in keys.items() if value) + f" rounding={fused.rounding}"
+    plan = device.plan(f"{problem} launch={launch}")
     x_stride = rows.row_stride()
     sizes = (rows.rows, x_stride or k, w_stride, y.need_rows("out") if y else n)
     residual_stride = residual.need_rows("residual") if residual else 0
-    return Product(device, plan, shape, sizes, residual_stride, scaling, out_type != rows.type, x_stride is None)
+    return Product(device, plan, shape, sizes, residual_stride, problem, out_type != rows.type, x_stride is None)
 
 
 def run(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str, fused: Fused | None) -> Operand:
-    options = fused and (*map(signature, fused.operands), fused.norm, fused.glu, fused.out_dtype)
+    options = fused and (*map(signature, fused.operands), fused.norm, fused.glu, fused.out_dtype, fused.rounding)
     key = (selection.overrides, launch, signature(x), signature(weight), signature(bias), signature(out), options)
     product: Product = remembered.get(key) or remember(key, check(x, weight, bias, out, launch, fused or Fused()))
     if product.copies_x:

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._devices import find_device
-from ._views import Operand, Shape, View, common_device, dense_strides, format_name, type_name
+from ._views import TYPES, Operand, Shape, View, common_device, dense_strides, format_name, natives, type_name
 
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
+LIBRARY_NAMES = {ours: theirs for theirs, ours in TYPES.items()}
 ALIGNMENT = 64
 MOST_ELEMENTS = 1 << 48
 
@@ -34,6 +35,12 @@ def size_in_bytes(dtype: str, shape: Shape, device: str) -> int:
     except ValueError as error:
         raise NotImplementedError(str(error)) from None
     return math.prod(shape[:-1]) * _native.format_bytes(context, dtype, shape[-1] if shape else 1)
+
+
+def _allocating_torch() -> Any:
+    """PyTorch, if it can give GPU memory. Its allocator knows of streams and captures, and tracers know its tensors."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and torch.cuda.is_available() else None
 
 
 class DeviceMemory:
@@ -66,13 +73,11 @@ class Tensor:
         extents = tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else (operator.index(shape),)
         name, dtype = find_device(device).name, format_name(dtype)
         size = size_in_bytes(dtype, extents, name)
-        torch = sys.modules.get("torch")
         storage: Any
         if name == "cpu":
             room = np.empty(size + ALIGNMENT, np.uint8)
             storage = room[-room.ctypes.data % ALIGNMENT :][:size]
-        elif torch is not None and torch.cuda.is_available():
-            # Its allocator knows of streams and captures, and torch.compile can trace what it gives.
+        elif (torch := _allocating_torch()) is not None:
             storage = torch.empty(size, dtype=torch.uint8, device=name)
         else:
             storage = DeviceMemory(View(0, dtype, extents, dense_strides(extents), name))
@@ -89,7 +94,7 @@ class Tensor:
                 f"{tensor.dtype} of the shape {tensor.shape} takes {tensor.nbytes} bytes, not {given.size}"
             )
         if layout == "repacked":
-            tensor._repacking_plan()  # which refuses a format or shape that has no such layout
+            find_device(tensor.device).plan(tensor._repacking())  # which refuses what has no such layout
         tensor._storage[:] = given
         tensor.layout = layout
         return tensor
@@ -127,17 +132,17 @@ class Tensor:
     def _laid_out(self, layout: str) -> Tensor:
         if layout == self.layout:
             return self
-        plan = self._repacking_plan()
+        problem = self._repacking()
         result = Tensor.empty(self.shape, self.dtype, self.device)
         result.layout = layout
-        stream = find_device(self.device).stream()
-        _native.repack(plan, stream, self.data_ptr(), result.data_ptr(), layout == "native")
+        operands = natives(**{"from": view_of(self), "to": view_of(result)})
+        find_device(self.device).launch(problem, {**operands, "inverse": layout == "native"})
         return result
 
-    def _repacking_plan(self) -> _native.Plan:
+    def _repacking(self) -> str:
         if len(self.shape) != 2:
             raise ValueError(f"only a matrix can be repacked, not the shape {self.shape}")
-        return find_device(self.device).plan(f"repack n={self.shape[0]} k={self.shape[1]} weights={self.dtype}")
+        return f"repack n={self.shape[0]} k={self.shape[1]} weights={self.dtype}"
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r}, layout={self.layout!r})"
@@ -197,6 +202,29 @@ def empty_like(operand: Operand, shape: Shape, f32: bool = False) -> Operand:
     return operand.new_empty(size=shape, dtype=sys.modules["torch"].float32) if f32 else operand.new_empty(size=shape)
 
 
+def allocate(shape: Shape, dtype: str, device: str, beside: Iterable[Operand]) -> Operand:
+    """A dense operand from the library of others: PyTorch, or else NumPy. A Tensor if that lacks the type."""
+    arrays = [operand for operand in beside if not isinstance(operand, Tensor)]
+    tensor = next((array for array in arrays if not isinstance(array, np.ndarray)), None)
+    size_in_bytes(dtype, shape, device)  # which refuses an impossible shape
+    if tensor is not None and dtype in LIBRARY_NAMES:
+        return tensor.new_empty(size=shape, dtype=getattr(sys.modules["torch"], LIBRARY_NAMES[dtype]))
+    if tensor is None and arrays:
+        types = NUMPY_TYPES | {type_name(array.dtype): array.dtype for array in arrays}  # ml_dtypes adds some
+        if dtype in types:
+            return np.empty(shape, types[dtype])
+    return Tensor.empty(shape, dtype, device)
+
+
+def zeros(shape: Shape, dtype: str, device: str) -> Tensor:
+    """A tensor whose bytes are zero for what follows on the current stream."""
+    if device == "cpu" or _allocating_torch() is not None:
+        tensor = Tensor.empty(shape, dtype, device)
+        tensor._storage[:] = 0
+        return tensor
+    return zeros(shape, dtype, "cpu").to(device)
+
+
 def dense(operand: Operand) -> Operand:
     if isinstance(operand, Tensor):
         return operand.restore()
@@ -233,12 +261,10 @@ def check_combination(first: View, *others: View) -> None:
             raise NotImplementedError(f"{first.type} and {other.type} do not mix: only one of them holds integers")
 
 
-def _combine(a: Operand, b: Operand, to: Operand) -> None:
-    check_output(to)
-    views = view_of(a), None if b is None else view_of(b), view_of(to)
-    device = find_device(common_device(*views))
-    second = views[1].native() if views[1] else None
-    _native.combine(device.context, device.stream(), views[0].native(), second, views[2].native())
+def _write(op: str, y: Operand, **inputs: Operand) -> None:
+    check_output(y)
+    views = {name: view_of(operand) for name, operand in (*inputs.items(), ("y", y))}
+    find_device(common_device(*views.values())).launch(op, natives(**views))
 
 
 def copy(src: Operand, dst: Operand) -> None:
@@ -246,7 +272,7 @@ def copy(src: Operand, dst: Operand) -> None:
     source, target = view_of(src), view_of(dst)
     check_combination(source, target)
     if source.device == "cpu" or target.device != "cpu":
-        _combine(_readable(src, target.device), None, dst)
+        _write("convert", dst, x=_readable(src, target.device))
         return
     # The GPU converts, since the emulator is slow.
     check_output(dst)
@@ -257,7 +283,7 @@ def copy(src: Operand, dst: Operand) -> None:
         gpu = view_of(converted).native()
         _native.transfer(device.context, device.stream(), gpu, target.address, converted.nbytes, False)
     else:
-        _combine(converted.to("cpu"), None, dst)
+        _write("convert", dst, x=converted.to("cpu"))
 
 
 def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
@@ -267,7 +293,7 @@ def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
     if out is None:
         out = empty_like(a, first.shape)
     view_of(out).expect("out", first.type, first.shape)
-    _combine(_readable(a, first.device), _readable(b, first.device), out)
+    _write("add", out, x=_readable(a, first.device), addend=_readable(b, first.device))
     return out
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.compiler import is_compiling
 
-from . import _gated, _native, _product
+from . import _any_op, _gated, _native, _product
 from ._devices import remember, remembered, selection
 from ._product import Fused
 from ._tensor import Tensor, copy, size_in_bytes
@@ -25,12 +25,31 @@ def needs_gradient(*operands: Operand) -> bool:
     return False
 
 
-def linear(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str, fused: Fused | None) -> Operand:
-    if needs_gradient(x, weight, bias, out) or (fused is not None and needs_gradient(*fused.operands)):
+def refuse_gradient(name: str, *operands: Operand) -> None:
+    if needs_gradient(*operands):
         raise RuntimeError(
-            "shapecut.linear is for inference and has no autograd, but an input requires a gradient; "
+            f"shapecut.{name} is for inference and has no autograd, but an input requires a gradient; "
             "call it under torch.no_grad() or torch.inference_mode()"
         )
+
+
+def mark_written(operand: Operand) -> None:
+    """Autograd may have saved its old values."""
+    if isinstance(operand, torch.Tensor) and not operand.is_inference():
+        torch.autograd.graph.increment_version(operand)
+
+
+def run(problem: str, operands: dict[str, Operand]) -> Any:
+    refuse_gradient("run", *operands.values())
+    call = _any_op.run(problem, operands)
+    for operand in call.written:
+        mark_written(operand)
+    return call.results()
+
+
+def linear(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str, fused: Fused | None) -> Operand:
+    if torch.is_grad_enabled():
+        refuse_gradient("linear", x, weight, bias, out, *(() if fused is None else fused.operands))
     return infer(x, weight, bias, out, launch, fused)
 
 
@@ -42,8 +61,7 @@ def infer(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str,
     if fused is None and out is None and type(weight) in PLAIN_TYPES and (bias is None or type(bias) in PLAIN_TYPES):
         return _plain_linear(x, weight, bias, launch)
     y = _product.run(x, weight, bias, out, launch, fused)
-    if isinstance(out, torch.Tensor) and not out.is_inference():
-        torch.autograd.graph.increment_version(out)  # autograd may have saved its old values
+    mark_written(out)
     return y
 
 
@@ -77,7 +95,7 @@ def _traced_linear(x: Operand, weight: Operand, bias: Operand, out: Operand, lau
         raise ValueError("the weight and weight_up must have the same format and layout")
     out_dtype = "f32" if out is not None and out.dtype == torch.float32 else fused.out_dtype
     operands = (fused.scales, fused.norm_weight, _storage_of(up), fused.bias_up, fused.scales_up, fused.residual)
-    options = (fused.norm, fused.glu, out_dtype, fused.epsilon)
+    options = (fused.norm, fused.glu, out_dtype, fused.epsilon, fused.rounding)
     return ops.linear(x, _storage_of(weight), bias, launch, dtype, layout, *operands, *options)
 
 
@@ -150,7 +168,7 @@ def _define(schema: str, real: Any, fake: Any) -> None:
 _define(
     "linear(Tensor x, Tensor weight, Tensor? bias, str launch, str? dtype, str layout, Tensor? scales, "
     "Tensor? norm_weight, Tensor? weight_up, Tensor? bias_up, Tensor? scales_up, Tensor? residual, str? norm, "
-    "str? glu, str? out_dtype, float epsilon) -> Tensor",
+    'str? glu, str? out_dtype, float epsilon, str rounding="once") -> Tensor',
     run_linear,
     _fake_linear,
 )

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 Shape: TypeAlias = tuple[int, ...]
 # A NumPy array, a PyTorch tensor or a Tensor. PyTorch is optional, so its type cannot be named.
 Operand: TypeAlias = Any
+# An address, a type, a shape and strides: an operand as the extension takes it.
+Native: TypeAlias = tuple[int, str, Shape, Shape]
+# The operands and scalars of an op, by name.
+Arguments: TypeAlias = dict[str, Native | float]
 
 # By the names that NumPy, ml_dtypes and PyTorch share.
 TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int32": "i32", "float8_e4m3fn": "fp8"}
@@ -73,7 +77,7 @@ class View(NamedTuple):
         if self.type != type:
             raise NotImplementedError(f"{name} is {self.type}, but must be {type}")
 
-    def native(self, flat: bool = False) -> tuple[int, str, Shape, Shape]:
+    def native(self, flat: bool = False) -> Native:
         """As the extension takes it. `flat` joins all dimensions but the last."""
         if not self.shape:
             return self.address, self.type, (1,), (1,)
@@ -81,6 +85,10 @@ class View(NamedTuple):
             stride = self.need_rows(f"an operand of the shape {self.shape}")
             return self.address, self.type, (self.rows, self.shape[-1]), (stride, 1)
         return self.address, self.type, self.shape, self.strides
+
+
+def natives(**views: View) -> Arguments:
+    return {name: view.native() for name, view in views.items()}
 
 
 def common_device(*views: View | None) -> str:

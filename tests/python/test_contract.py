@@ -48,7 +48,7 @@ def test_the_first_release_s_calls_still_bind():
         positional, _, keywords = (part.split() for part in parameters.partition("*"))
         bound = signature.bind(*positional, **{word: word for word in keywords})
         assert bound.arguments == {word: word for word in (*positional, *keywords)}, name
-    assert set(shapecut.__all__) == {name.partition(".")[0] for name in SIGNATURES}
+    assert set(shapecut.__all__) >= {name.partition(".")[0] for name in SIGNATURES}
 
 
 @pytest.mark.parametrize("spelling", ["f16", "F16", "fp16", "half", "float16", "torch.float16", np.float16])
