@@ -226,6 +226,13 @@ static double dot(const double *a, const double *b, size_t count) {
     return rest + first[0] + first[1] + second[0] + second[1] + third[0] + third[1] + fourth[0] + fourth[1];
 }
 
+/* A gate multiplies two products. Full-size outliers would make nearly all its outputs overflow f16, and
+ * leave only sums that happen to cancel to be judged, whose relative error no kernel bounds. */
+static double outlier_unit(const sc_fixture *fixture) {
+    const linear_state *state = fixture->state;
+    return state->act && !state->norm && strcmp(state->y->name, "f16") == 0 ? 1000.0 / 64 : 1000;
+}
+
 /* Leaves the row's values, normalised and times the factors of their columns, in `values`. */
 static void draw_row(const sc_fixture *fixture, uint64_t *random, bool outliers, unsigned char *bytes,
                      double *values) {
@@ -235,8 +242,8 @@ static void draw_row(const sc_fixture *fixture, uint64_t *random, bool outliers,
         values[i] = sc_float_write(format, sc_random_between(random, -1, 1), bytes + i * format->block_bytes);
     for (int i = 0; outliers && state->k && i < OUTLIERS_PER_ROW; i++) {
         const size_t at = sc_random_bits(random) % state->k;
-        values[at] = sc_float_write(format, copysign(sc_random_between(random, 1000, 4000), values[at]),
-                                    bytes + at * format->block_bytes);
+        const double size = outlier_unit(fixture) * sc_random_between(random, 1, 4);
+        values[at] = sc_float_write(format, copysign(size, values[at]), bytes + at * format->block_bytes);
     }
     const double rms = state->norm ? sqrt(dot(values, values, state->k) / (double)state->k + EPSILON) : 1;
     for (size_t i = 0; i < state->k; i++)
