@@ -1,4 +1,5 @@
 -- Finds the ops, families, formats and targets, fills in what they leave out, and checks what they must have.
+local check_format_fields = require("core.format_fields")
 local needs = require("core.needs")
 local op = require("core.op")
 local util = require("core.util")
@@ -45,6 +46,7 @@ catalogue.format = util.memoise(function(name)
         alignment = 1, codes = false, zero = 0, group = false, minimum = false, middle = false, scale_type = "f32", scaled = false,
         lane_bytes = false, nibble_steps = false, source = "",
     })
+    check_format_fields(format)
     format.blocked = format.block_elements > 1
     return format
 end)
