@@ -74,7 +74,7 @@ DEVICE Row weight_row(const Call &call, int row);
 DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
 DEVICE Inputs load_inputs(const Call &, const u8 *row, Place at);
 DEVICE float input_value(const Inputs &inputs, int step, int i);
-DEVICE float weight_value(const Chunk &chunk, int step, int i);
+DEVICE void step_values(float (&values)[4], const Chunk &chunk, int step);
 DEVICE Output place_output(const Call &call, int first_row, int turn = 0);
 DEVICE void store_outputs(const Call &call, int first_row, const Output &first);
 DEVICE int clamped_row(const Call &call, int first_row, int row);
@@ -95,17 +95,23 @@ DEVICE void load_round(Chunk (&weights)[ROWS], const Call &call, const Row (&row
             weights[r] = load_chunk(call, rows[r], place(round));
 }
 
-DEVICE void multiply_round(float (&sums)[BATCH][ROWS], const Call &call, const Chunk (&weights)[ROWS],
-                           const u8 *const (&x)[BATCH], int round) {
+// The code that unpacks a chunk is long and slow to compile, so one copy of it serves with a norm and without.
+DEVICE void multiply_round(float (&sums)[BATCH][ROWS], float (&squares)[BATCH], const Call &call,
+                           const Chunk (&weights)[ROWS], const u8 *const (&x)[BATCH], int round) {
     Inputs inputs[BATCH];
     UNROLL for (int b = 0; b < BATCH; b++)
         inputs[b] = load_inputs(call, x[b], place(round));
-    UNROLL for (int i = 0; i < 4 * STEPS; i++)
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            const float weight = weight_value(weights[r], i / 4, i % 4);
-            UNROLL for (int b = 0; b < BATCH; b++)
-                sums[b][r] = multiply_add(weight, input_value(inputs[b], i / 4, i % 4), sums[b][r]);
-        }
+    UNROLL for (int step = 0; step < STEPS; step++) {
+        float values[ROWS][4];
+        UNROLL for (int r = 0; r < ROWS; r++)
+            step_values(values[r], weights[r], step);
+        UNROLL for (int b = 0; b < BATCH; b++)
+            UNROLL for (int i = 0; i < 4; i++) {
+                float value = input_value(inputs[b], step, i);
+                UNROLL for (int r = 0; r < ROWS; r++)
+                    sums[b][r] = multiply_add(values[r][i], value, sums[b][r]);
+            }
+    }
 }
 
 DEVICE float warp_total(float sum) {
@@ -131,10 +137,11 @@ DEVICE void run(const Call &call) {
     release_next();
 
     float sums[BATCH][ROWS] = {};
+    float squares[BATCH] = {};
     UNROLL for (int first = 0; first * (THREADS / 4 * CHUNK) < call.k; first += DEPTH)
         UNROLL for (int d = 0; d < DEPTH; d++) {
             if (has_work(call, first + d))
-                multiply_round(sums, call, weights[d], x, first + d);
+                multiply_round(sums, squares, call, weights[d], x, first + d);
             load_round(weights[d], call, rows, first + d + DEPTH);
         }
 
@@ -313,11 +320,14 @@ DEVICE float input_value(const Inputs &inputs, int step, int i) {
     return as_float(input_word(inputs, 4 * step + i));
 }
 
-// Weight i of a step.
-DEVICE float weight_value(const Chunk &chunk, int step, int i) {
+// All four weights of a step. Calling weight_value four times gives the compiler four copies of the scales' code to merge.
+DEVICE void step_values(float (&values)[4], const Chunk &chunk, int step) {
     const int group = step / 2;
-    const float code = unsigned_code(chunk_codes(chunk, step), i, 0);
-    return multiply_add(code, chunk_scale(chunk, group), -chunk_minimum(chunk, group));
+    const u32 codes = chunk_codes(chunk, step);
+    const float scale = chunk_scale(chunk, group);
+    const float minimum = chunk_minimum(chunk, group);
+    UNROLL for (int i = 0; i < 4; i++)
+        values[i] = multiply_add(unsigned_code(codes, i, 0), scale, -minimum);
 }
 
 template <typename T> DEVICE T *prepared(T *address) { return address; }

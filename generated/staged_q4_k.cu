@@ -154,6 +154,9 @@ DEVICE void fetch_x(const Call &call, int stage, int slot) {
     }
 }
 
+// The lane's column of a tile of x.
+DEVICE int x_column(int tile) { return tile * TILE_BATCH + lane_row(); }
+
 DEVICE void multiply_stage(Sums &sums, const Call &call, int first_row, int stage, int slot) {
     const int warp = thread_index() / WARP;
     Row rows[OWN_ROWS];
@@ -168,10 +171,8 @@ DEVICE void multiply_stage(Sums &sums, const Call &call, int first_row, int stag
         UNROLL for (int r = 0; r < OWN_ROWS; r++)
             weights[r] = load_chunk(call, rows[r], at);
         Inputs inputs[BATCH_TILES];
-        UNROLL for (int b = 0; b < BATCH_TILES; b++) {
-            const int column = b * TILE_BATCH + lane_row();
-            inputs[b] = load_inputs(call, staged_x(slot, least(column, call.batch - 1)), at);
-        }
+        UNROLL for (int b = 0; b < BATCH_TILES; b++)
+            inputs[b] = load_inputs(call, staged_x(slot, least(x_column(b), call.batch - 1)), at);
         multiply_chunk(sums, weights, inputs);
     }
 }

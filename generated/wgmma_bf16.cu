@@ -4,7 +4,7 @@
 //   target   sm_90
 //   launch   (ceil(rows / 64) * 2, 1, 1) blocks of 160 threads, 229512 bytes of dynamic shared memory
 
-// TMA and Hopper's warpgroup MMA. A block owns ROWS rows of W. Its last warp, the producer, fetches them and x into a
+// TMA and Hopper's warpgroup MMA. A block owns ROWS rows of W. One warp, the producer, fetches them and x into a
 // pipeline of stages, and each consumer warpgroup multiplies 64 of the rows by all the block's x. K_GROUPS sets of
 // warpgroups take the stages in turn. What limits a large batch is how much x the blocks read from L2, so blocks are
 // tall: K_BLOCKS blocks of a cluster split k, and ROW_BLOCKS of them have other rows and get x by one multicast.
@@ -118,7 +118,7 @@ constexpr int ROW_WARPS = 4, K_GROUPS = 1;
 // Its phase ends when all the shares of the block's fragments have arrived.
 DEVICE Mbarrier *delivered() { return mbarriers() + 2 * STAGES; }
 
-// A last warpgroup with fewer than 64 rows reads on into whatever follows them. Those sums are never stored.
+// The last consumers read on past the block's rows, into whatever follows them. Those sums are never stored.
 DEVICE void multiply_stage(Sums &sums, const Call &, const Work &, int tile, Stage stage) {
     // The bytes from one group of eight rows to the next, and from one slice to the next.
     constexpr int GROUP_PITCH = SLICES * 1024, SLICE_PITCH = 1024;
@@ -386,12 +386,15 @@ DEVICE Work own_work(const Call &call) {
     return {first_output, first, count, tile % ROW_BLOCKS, k_rank};
 }
 
+// All that lands in a stage.
+DEVICE int stage_bytes(const Call &, const Work &, int) { return W_BYTES + X_BYTES; }
+
 DEVICE TmaCoordinates weight_corner(const Work &work, int stage) {
     return {{0, 0, (work.first + stage) * SLICES, work.first_output / 8}};
 }
 
 DEVICE void fetch_weights(const Call &call, const Work &work, int stage, int slot) {
-    mbarrier_expect_bytes(full_barrier(slot), W_BYTES + X_BYTES);
+    mbarrier_expect_bytes(full_barrier(slot), stage_bytes(call, work, stage));
     tma_load(staged_weights(slot), call.w_map, weight_corner(work, stage), full_barrier(slot));
 }
 
@@ -470,10 +473,15 @@ DEVICE void send_sums(const Sums &sums, u8 *slots, Mbarrier *delivered, int tile
     }
 }
 
+DEVICE Fragment empty_fragment(int turn, int owner, int warp) {
+    const u32 fragment = (turn * ADDING_WARPS + warp) * OWNERS + owner;
+    return {(int)(fragment / (COLUMNS / 8) * 16), (int)(fragment % (COLUMNS / 8) * 8), {}};
+}
+
 DEVICE void reduce_fragments(Fragment (&fragments)[TURNS], u8 *slots, int owner, int warp) {
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
         const u32 fragment = (turn * ADDING_WARPS + warp) * OWNERS + owner;
-        fragments[turn] = {(int)(fragment / (COLUMNS / 8) * 16), (int)(fragment % (COLUMNS / 8) * 8), {}};
+        fragments[turn] = empty_fragment(turn, owner, warp);
         if ((turn + 1) * ADDING_WARPS * OWNERS <= FRAGMENTS || fragment < FRAGMENTS)
             UNROLL for (int i = 0; i < SHARES * MATRICES; i++) {
                 const Vector bits = *fragment_slot(slots, fragment, i / MATRICES, i % MATRICES);
@@ -497,8 +505,7 @@ DEVICE u8 *output_address(const Call &call, int row, int column) {
     return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
 }
 
-// `first` is the block's first output.
-DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first) {
+DEVICE void write_fragments(const Call &call, const Fragment (&fragments)[TURNS], int first) {
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
         const Fragment &fragment = fragments[turn];
         // Each four lanes end up with the 16 outputs of one row of x, which fill a sector of L2.
@@ -510,4 +517,9 @@ DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int 
         if (is_output(call, first, row, column))
             store_to_y(output_address(call, first + row, column), Quad{{odd ? other : low, odd ? high : other}});
     }
+}
+
+// The same for a kernel that has fetched no addends.
+DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first) {
+    write_fragments(call, fragments, first);
 }

@@ -4,7 +4,7 @@
 //   target   sm_90
 //   launch   (ceil(rows / 64) * 2, 1, 1) blocks of 288 threads, 112744 bytes of dynamic shared memory
 
-// TMA and Hopper's warpgroup MMA. A block owns ROWS rows of W. Its last warp, the producer, fetches them and x into a
+// TMA and Hopper's warpgroup MMA. A block owns ROWS rows of W. One warp, the producer, fetches them and x into a
 // pipeline of stages, and each consumer warpgroup multiplies 64 of the rows by all the block's x. K_GROUPS sets of
 // warpgroups take the stages in turn. What limits a large batch is how much x the blocks read from L2, so blocks are
 // tall: K_BLOCKS blocks of a cluster split k, and ROW_BLOCKS of them have other rows and get x by one multicast.
@@ -485,6 +485,9 @@ DEVICE Work own_work(const Call &call) {
     return {first_output, first, count, tile % ROW_BLOCKS, k_rank};
 }
 
+// All that lands in a stage.
+DEVICE int stage_bytes(const Call &, const Work &, int) { return W_BYTES + X_BYTES; }
+
 // Strips past the end of the matrix repeat its last, and their sums are never stored.
 DEVICE const u8 *strip_in_memory(const Call &call, const Work &work, int strip, int stage) {
     const int row = least(work.first_output + strip % TILES * 16, call.n - 16);
@@ -493,7 +496,7 @@ DEVICE const u8 *strip_in_memory(const Call &call, const Work &work, int strip, 
 }
 
 DEVICE void fetch_weights(const Call &call, const Work &work, int stage, int slot) {
-    mbarrier_expect_bytes(full_barrier(slot), W_BYTES + X_BYTES);
+    mbarrier_expect_bytes(full_barrier(slot), stage_bytes(call, work, stage));
     UNROLL for (int strip = 0; strip < ROWS / 16; strip++)
         tma_load_bytes(staged_weights(slot) + strip * 16 * CHUNK_BYTES, strip_in_memory(call, work, strip, stage),
                        16 * CHUNK_BYTES, full_barrier(slot));
@@ -574,10 +577,15 @@ DEVICE void send_sums(const Sums &sums, u8 *slots, Mbarrier *delivered, int tile
     }
 }
 
+DEVICE Fragment empty_fragment(int turn, int owner, int warp) {
+    const u32 fragment = (turn * ADDING_WARPS + warp) * OWNERS + owner;
+    return {(int)(fragment / (COLUMNS / 8) * 16), (int)(fragment % (COLUMNS / 8) * 8), {}};
+}
+
 DEVICE void reduce_fragments(Fragment (&fragments)[TURNS], u8 *slots, int owner, int warp) {
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
         const u32 fragment = (turn * ADDING_WARPS + warp) * OWNERS + owner;
-        fragments[turn] = {(int)(fragment / (COLUMNS / 8) * 16), (int)(fragment % (COLUMNS / 8) * 8), {}};
+        fragments[turn] = empty_fragment(turn, owner, warp);
         if ((turn + 1) * ADDING_WARPS * OWNERS <= FRAGMENTS || fragment < FRAGMENTS)
             UNROLL for (int i = 0; i < SHARES * MATRICES; i++) {
                 const Vector bits = *fragment_slot(slots, fragment, i / MATRICES, i % MATRICES);
@@ -601,8 +609,7 @@ DEVICE u8 *output_address(const Call &call, int row, int column) {
     return call.y + column * call.y_stride + (i64)row * (call.out_f32 ? 4 : 2);
 }
 
-// `first` is the block's first output.
-DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first) {
+DEVICE void write_fragments(const Call &call, const Fragment (&fragments)[TURNS], int first) {
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
         const Fragment &fragment = fragments[turn];
         // Each four lanes end up with the 16 outputs of one row of x, which fill a sector of L2.
@@ -614,6 +621,11 @@ DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int 
         if (is_output(call, first, row, column))
             store_to_y(output_address(call, first + row, column), Quad{{odd ? other : low, odd ? high : other}});
     }
+}
+
+// The same for a kernel that has fetched no addends.
+DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first) {
+    write_fragments(call, fragments, first);
 }
 
 // Unlike an index that differs between lanes, this leaves the words in registers.

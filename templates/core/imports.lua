@@ -72,6 +72,7 @@ function imports.render(op, family, scope)
             scope[new] = scope[old]
         end
     end
+    scope.scope = scope -- through which a template may ask for a variable that some families lack
     local imported = open(scope)
     local kernel = render(family.template, scope)
     local explicit = #imported > 0

@@ -67,6 +67,8 @@ function target.complete(brief)
     for _, feature in ipairs(whole.features) do
         whole.has[feature] = not needs.left_out[feature]
     end
+    -- Only sm_90's own machine code can hold wgmma, so no description lists it.
+    whole.has.wgmma = whole.arch == "sm_90" and whole.has.bulk_copy and not needs.left_out.wgmma
     util.strict(whole.has)
     return util.strict(whole)
 end

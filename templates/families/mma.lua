@@ -1,5 +1,6 @@
 local chaining = require("pieces.linear.chaining")
 local generals = require("pieces.linear.generals")
+local norm = require("pieces.linear.norm")
 local partials = require("pieces.linear.partials")
 local reader = require("pieces.linear.reader")
 local register_pipeline = require("pieces.linear.register_pipeline")
@@ -136,7 +137,8 @@ local function count_registers(job, config, held)
     local run_time_sizes = job.k and 0 or 16
     local epilogue = job.fused and 8 or 0
     local block_scales = job.problem.scales == "block" and 8 + 2 * config.depth * held.tiles.lane_rows or 0
-    return weights + held.inputs + sums + temporaries + run_time_sizes + epilogue + block_scales
+    local squares = norm.squares_by_mma(job) and 8 * held.tiles.batch_tiles or 0
+    return weights + held.inputs + sums + squares + temporaries + run_time_sizes + epilogue + block_scales
 end
 
 -- How many neighbouring chunks of a row a warp takes. Two chunks of dense weights make a cache line.
@@ -168,6 +170,7 @@ function mma.derive(job, config)
     return {
         blocks = job.n and chaining.blocks(job, config.rows, config.fill) * config.batch_blocks,
         threads = threads, reader = read, tiles = tiled, span = span_of(job, config, read), x_depth = x_depth, low_apart = low_apart,
+        rounds_x = norm.rounds(job), squares_by_mma = norm.squares_by_mma(job),
         registers = count_registers(job, config, { reader = read, tiles = tiled, inputs = x_depth * x_round, low_apart = low_apart }),
         rounds = register_pipeline.rounds(job, config.warps * config.segments * read.chunk, config.depth,
             read.chunk // 16 * tiled.count * (job.format.codes and 3 or 1)),
@@ -252,6 +255,10 @@ function mma.generals(target)
                 add(kind.bare, 35, { { "batch", most = 2 }, long }, { batch = 2, rows = 4, warps = 8, depth = 2, segments = 4 })
                 add(kind.bare, 20, { { "batch", least = 3, most = 4 }, long }, { batch = 4, rows = 8, warps = 8, depth = 4, segments = 2 })
             end
+            -- A block of dot would read only a kilobyte or two of a tall matrix with short rows.
+            local tall = { { "k", most = 1024 }, { "n", least = 16 * target.sm_count + 1 } }
+            add(kind.bare, 35, util.extend({ { "batch", most = 8 } }, tall), { batch = 8, rows = 16, warps = 4, depth = 4 })
+            add(kind.bare, 35, util.extend({ { "batch", least = 9, most = 16 } }, tall), { batch = 16, rows = 16, warps = 4, depth = 4 })
             local narrow = { { "batch", most = 8 }, { "n", most = 16 * target.sm_count } }
             add(kind.bare, 20, narrow, { batch = 8, rows = 8, warps = 8, depth = 4, segments = 2 })
             add(kind.bare, 20, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 4, depth = 4 })

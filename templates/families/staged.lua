@@ -1,5 +1,6 @@
 local chaining = require("pieces.linear.chaining")
 local generals = require("pieces.linear.generals")
+local norm = require("pieces.linear.norm")
 local partials = require("pieces.linear.partials")
 local reader = require("pieces.linear.reader")
 local tiles = require("pieces.linear.tiles")
@@ -32,7 +33,7 @@ local staged = {
 ---@return boolean? served
 ---@return string? reason
 function staged.serves(job)
-    if job.columns % 2 == 1 and job.norms then
+    if job.norms and not norm.rounds(job) and job.columns % 2 == 1 then
         return nil, "a norm takes two columns for each row of x"
     elseif job.k and job.k > MOST_K then
         return nil, ("k is greater than %d"):format(MOST_K)
@@ -49,11 +50,16 @@ function staged.priority()
     return 10
 end
 
+-- Where x is rounded, the norm's weights are staged as one more row of it.
+local function staged_rows_of_x(job)
+    return norm.columns(job) + (norm.rounds(job) and 1 or 0)
+end
+
 -- The ways to split k that fill the GPU with blocks of these rows, and do not overfill it.
 local function cluster_sizes(job, rows)
     local sizes, row_blocks, sm_count = {}, util.ceil_div(job.n, rows), job.target.sm_count
     -- A cluster pays by sharing out x, and unpacking wants its blocks spread as evenly as only small clusters are.
-    local largest = not job.target.has.clusters and 1 or job.format.blocked and (job.columns > 1 and 2 or 1) or 8
+    local largest = not job.target.has.clusters and 1 or job.format.blocked and (norm.columns(job) > 1 and 2 or 1) or 8
     for _, size in ipairs({ 1, 2, 4, 8 }) do
         local blocks = size * row_blocks
         if size <= largest and (blocks >= sm_count * 2 // 3 or rows == 16 and size == 1) and (size == 1 or blocks <= 2 * sm_count) then
@@ -65,7 +71,8 @@ end
 
 -- As many stages as leave room on an SM for one block, or for two, three or four.
 local function stage_counts(job, rows, length, k_blocks)
-    local bytes = rows * (length // job.format.block_elements * job.format.block_bytes + 16) + job.columns * length * job.element_bytes
+    local weight_bytes = rows * (length // job.format.block_elements * job.format.block_bytes + 16)
+    local bytes = weight_bytes + staged_rows_of_x(job) * length * job.element_bytes
     local counts, turns = {}, util.ceil_div(util.ceil_div(job.k, length), k_blocks)
     for resident = 1, 4 do
         local fitting = (job.target.shared_bytes_per_sm // resident - 2048) // bytes
@@ -95,7 +102,7 @@ local function suits(job, row_warps, warp_tiles, k_warps)
         return false -- the last block would be partly idle
     end
     -- A second tile saves reading x again, which matters only if there is much of it or each step is slow.
-    return warp_tiles == 1 or warp_tiles == 2 and (job.columns > 16 or job.format.codes)
+    return warp_tiles == 1 or warp_tiles == 2 and (norm.columns(job) > 16 or job.format.codes)
 end
 
 ---@param job table
@@ -124,7 +131,7 @@ end
 function staged.default(job)
     local sm_count, blocked = job.target.sm_count, job.format.blocked
     local row_warps = job.n >= 48 * sm_count and 4 or job.n >= 24 * sm_count and 2 or 1
-    local warp_tiles = job.n >= 128 * sm_count and (blocked or job.columns > 16) and 2 or 1
+    local warp_tiles = job.n >= 128 * sm_count and (blocked or norm.columns(job) > 16) and 2 or 1
     local k_warps, chunks = 8 // row_warps // warp_tiles, blocked and 1 or 2
     local length = k_warps * chunks * reader.describe(job, { shared = true }).chunk
     local stages = stage_counts(job, 16 * row_warps * warp_tiles, length, 1)
@@ -154,18 +161,20 @@ local function count_registers(job, config, tiled)
     end
     local run_time_sizes = job.k and 0 or 16
     local epilogue = job.fused and 8 or 0
-    return tiled.sums + working + run_time_sizes + epilogue
+    local squares = norm.squares_by_mma(job) and 8 * tiled.batch_tiles or 0
+    return tiled.sums + squares + working + run_time_sizes + epilogue
 end
 
 ---@param job table
 ---@param config table
 ---@return table
 function staged.derive(job, config)
-    local read = reader.describe(job, { shared = true, columns = job.columns })
+    local rounds_x = norm.rounds(job)
+    local read = reader.describe(job, { shared = true, held = rounds_x, columns = norm.columns(job) })
     if 2 * config.warp_tiles * read.registers > MOST_CHUNK_REGISTERS then
-        read = reader.describe(job, { shared = true })
+        read = reader.describe(job, { shared = true, held = rounds_x })
     end
-    local tiled = tiles.describe(job, 16 * config.warp_tiles, job.columns, 1, read.column_sets)
+    local tiled = tiles.describe(job, 16 * config.warp_tiles, norm.columns(job), 1, read.column_sets)
     local rows = 16 * config.warp_tiles * config.row_warps
     local threads = config.row_warps * config.k_warps * job.target.warp_width
     local length = config.k_warps * config.chunks * read.chunk
@@ -179,13 +188,15 @@ function staged.derive(job, config)
     local x_lanes = util.gcd(threads, length * job.element_bytes // 16)
     local sums = partials(job, {
         rows = rows, columns = tiled.columns, shares = config.k_warps, threads = threads, cluster = config.k_blocks,
-        blocks = blocks, split = true, square_shares = x_lanes // util.gcd(x_lanes, job.target.warp_width),
+        blocks = blocks, split = not rounds_x,
+        square_shares = rounds_x and config.k_warps or x_lanes // util.gcd(x_lanes, job.target.warp_width),
     })
     local weight_bytes = rows // read.strip_rows * weight_pitch
     local strip_lanes = threads * read.strip_rows // rows
     return {
         strip_lanes = strip_lanes % 8 == 0 and threads % strip_lanes == 0 and strip_lanes or 8,
-        x_lanes = x_lanes, registers = count_registers(job, config, tiled),
+        x_lanes = x_lanes, rounds_x = rounds_x, squares_by_mma = norm.squares_by_mma(job),
+        registers = count_registers(job, config, tiled),
         blocks = blocks, reader = read, tiles = tiled, partials = sums, rows = rows, threads = threads, length = length,
         strip_vectors = strip_vectors, weight_pitch = weight_pitch, x_pitch = x_pitch, weight_bytes = weight_bytes,
         skewed = alignment < 16, -- a strip may start inside a copy of 16 bytes
@@ -193,7 +204,7 @@ function staged.derive(job, config)
         ragged = alignment < 16 or not job.k or job.k % length ~= 0, -- a stage may reach past the end of a row
         stage_count = stage_count, turns = turns, covered = turns and turns <= config.stages,
         ahead = job.chained and config.stages or 1, -- stages of weights that are fetched before the wait
-        shared_bytes = math.max(sums.bytes, config.stages * weight_bytes + job.columns * x_pitch),
+        shared_bytes = math.max(sums.bytes, config.stages * weight_bytes + staged_rows_of_x(job) * x_pitch),
     }
 end
 
@@ -221,13 +232,13 @@ function staged.promising(job, config)
     local target = job.target
     local blocks = config.blocks * config.k_blocks
     local resident = math.min(target.shared_bytes_per_sm // (config.shared_bytes + 1024), util.ceil_div(blocks, target.sm_count))
-    if not job.format.codes and job.columns <= 2 then
+    if not job.format.codes and norm.columns(job) <= 2 then
         return false -- there is too little x to be worth sharing
     elseif not config.covered and resident * (config.stages - 1) * config.weight_bytes < 36 << 10 then
         return false -- an SM would have too few bytes in flight to cover the latency of memory
     elseif config.turns * config.k_blocks * config.length * 7 > (job.k + 2 * config.reader.chunk) * 8 then
         return false -- the last stage would leave too many warps idle
-    elseif blocks > target.sm_count and job.columns * config.length * job.element_bytes > config.weight_bytes then
+    elseif blocks > target.sm_count and norm.columns(job) * config.length * job.element_bytes > config.weight_bytes then
         return false -- a block would read more x than weights, though taller blocks would fill the GPU
     elseif config.early == 1 and 2 * resident * (config.shared_bytes + 1024) > target.shared_bytes_per_sm then
         return false -- the next kernel would find no room to start early
@@ -248,7 +259,7 @@ function staged.launch(job, config)
     return {
         registers = config.registers + (ampere and 24 or 0),
         threads = config.threads, shared_bytes = config.shared_bytes, cluster = config.k_blocks,
-        grid = chaining.grid(job, config.rows, config.fill), splits_x = true, guards = guards,
+        grid = chaining.grid(job, config.rows, config.fill), splits_x = not config.rounds_x, guards = guards,
     }
 end
 

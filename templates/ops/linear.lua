@@ -1,4 +1,4 @@
--- y = x W^T + bias, summed in f32 and rounded once. It may also normalise x first, gate a second product with the
+-- y = x W^T + bias, summed in f32. It may also normalise x first, gate a second product with the
 -- first, and add a residual.
 local activations = require("pieces.pointwise.activations")
 local catalogue = require("core.catalogue")
@@ -11,7 +11,9 @@ local BRIEF_BYTES = 8 << 20 -- reading no more takes about as long as a launch a
 local SCALINGS = { none = 0, tensor = 1, row = 2, block = 3 }
 local NORMS = { none = 0, rms = 1, rms1p = 2 }
 
--- Relative L2 error against float64. Rounding the result to bf16 alone costs 1.7e-3, and to f16 2.1e-4.
+-- Relative L2 errors against float64: of rounding once, and the limits with rounding=once.
+local ONE_ROUNDING = { bf16 = 1.7e-3, f16 = 2.1e-4 }
+local MARGIN = 1.2 -- for the spread of an error that is measured on few outputs
 local TOLERANCES = {
     dense = { bf16 = 2.5e-3, f16 = 4e-4, f32 = 1e-5 },
     quantised = { bf16 = 4e-3, f16 = 1e-3, f32 = 1e-5 },
@@ -38,6 +40,21 @@ local function row_bytes(format, length)
     return length // format.block_elements * format.block_bytes
 end
 
+-- An unfused model rounds the weights, x in the norm, and each op's result. Independent roundings add up in squares. That of x
+-- counts as four, since a few outliers may carry a whole row, and one rounding can be over twice the typical size. A gate counts
+-- those of its two products about three times over.
+local function tolerance(problem, format)
+    local once = TOLERANCES[format.codes and "quantised" or "dense"][problem.dtype]
+    if problem.rounding == "once" or problem.dtype == "f32" then
+        return once
+    end
+    local roundings = 1 + (format.codes and 1 or 0) + (problem.norm == "none" and 0 or 4)
+    if problem.glu ~= "none" then
+        roundings = 3 * roundings + 2
+    end
+    return math.max(once, ONE_ROUNDING[problem.dtype] * math.sqrt(roundings) * MARGIN)
+end
+
 ---@param problem table
 ---@return {tolerance: number, bytes: number}
 function linear.facts(problem)
@@ -46,7 +63,7 @@ function linear.facts(problem)
     local scales = { none = 0, tensor = 1, row = n, block = util.ceil_div(n, 128) * util.ceil_div(k, 128) }
     local matrix = 1.0 * n * row_bytes(format, k) + problem.bias * n * element + 4 * scales[problem.scales]
     return {
-        tolerance = TOLERANCES[format.codes and "quantised" or "dense"][problem.dtype],
+        tolerance = tolerance(problem, format),
         bytes = matrix * (problem.glu == "none" and 1 or 2) + (problem.norm == "none" and 0 or k * element)
             + 1.0 * problem.batch * (k * element + (1 + problem.residual) * n * out),
     }
@@ -72,6 +89,7 @@ function linear.job(problem, target, parameters)
         problem = problem, target = target, format = format, repacked = repacked,
         -- Each is true if the kernel must do it, or be ready to.
         norms = norms, gates = gates, fused = norms or gates or problem.bias ~= 0 or problem.residual ~= 0,
+        stepwise = problem.rounding == "stepwise", -- intermediates may be rounded to dtype
         n = problem.n and problem.n * (gates and 2 or 1), -- rows of weights, in both matrices
         k = problem.k, row_bytes = problem.k and row_bytes(format, problem.k),
         batch = batch, -- the most rows of x that a block takes
@@ -143,7 +161,6 @@ local IMPLIED_PIECES = {
 ---@param imports boolean whether the family's template imports its pieces
 ---@return string
 function linear.library(scope, imports)
-    scope.scope = scope
     scope.import(imports and "pieces/linear/operands.cu.in" or "pieces/operands.cu.in")
     for _, implied in ipairs(imports and {} or IMPLIED_PIECES) do
         for _, piece in ipairs(scope[implied.field] and implied or {}) do

@@ -110,9 +110,9 @@ static void build_every_family(const char *arch) {
     }
     sc_strings files = {0};
     ASSERT_OK(sc_folder_list(test_path("share/shapecut/templates/families"), &files));
+    const char *absent = strcmp(arch, "sm_90") == 0 ? " tma.lua" : " tma.lua wgmma.lua";
     for (size_t i = 0; i < files.count; i++)
-        if (strstr(files.items[i], ".lua") &&
-            (strcmp(arch, "sm_90") == 0 || strcmp(files.items[i], "wgmma.lua") != 0))
+        if (strstr(files.items[i], ".lua") && !strstr(absent, test_text(" %s", files.items[i])))
             ASSERT_CONTAINS(variants,
                             test_text("\n%.*s ", (int)strcspn(files.items[i], "."), files.items[i]));
     sc_strings_free(&files);

@@ -123,3 +123,10 @@ DEVICE_TEST(fused, a_cluster_shares_the_norm_and_the_gate) {
     SPECIALISE(device, test_shape_spell(shape), "--variant", variant);
     ASSERT_CONTAINS(check(device, shape), variant);
 }
+
+/* The second matrix starts 23 rows of 210 bytes after the first, which is no multiple of 16. */
+DEVICE_TEST(fused, a_specialised_kernel_takes_stacked_rows_of_any_length) {
+    const test_shape shape = {23, 256, 2, "bf16", "q6_k", .glu = "gelu", .stacked = true};
+    SPECIALISE(device, test_shape_spell(shape));
+    ASSERT_CONTAINS(check(device, shape), "(specialised)");
+}

@@ -49,6 +49,7 @@ static test_shape draw_problem(test_shapes formats) {
     shape.has_residual = one_in(3);
     shape.in_place = shape.has_residual && one_in(2);
     shape.chained = one_in(2);
+    shape.stepwise = (shape.norm || shape.glu) && one_in(2);
     const sc_problem problem = test_shape_problem(shape);
     sc_facts facts;
     ASSERT_OK(sc_generator_facts(test_generator(), &problem, &facts));

@@ -11,9 +11,13 @@ static const char *default_of(const char *problem, const char *arch) {
 Test(wgmma, serves_large_batches_on_hopper_alone) {
     const char *problem = "linear n=4096 k=4096 batch=32 dtype=bf16";
     ASSERT_CONTAINS(default_of(problem, "sm_90"), "wgmma ");
-    static const char *const others[] = {"sm_80", "compute_90", "sm_100", "gfx942", "cpu"};
+    static const char *const others[][2] = {{"compute_90", "tma "}, {"sm_100", "tma "},
+                                            {"sm_120", "tma "},     {"sm_80", "staged "},
+                                            {"gfx942", "staged "},  {"cpu", "staged "}};
     for (size_t i = 0; i < SC_COUNT(others); i++)
-        ASSERT_CONTAINS(default_of(problem, others[i]), "staged ");
+        ASSERT_CONTAINS(default_of(problem, others[i][0]), others[i][1]);
+    const char *without = TOOL_OK("gen", problem, "--arch", "sm_90", "--without", "wgmma", "--list").out;
+    cr_expect(strstr(without, "tma ") && !strstr(without, "wgmma "), "%s", without);
 }
 
 Test(wgmma, rounds_no_weights_where_that_would_show) {
@@ -22,6 +26,9 @@ Test(wgmma, rounds_no_weights_where_that_would_show) {
         {"dtype=bf16 weights=q4_k out=f32", "staged "},
         {"dtype=bf16 weights=q4_k glu=silu", "staged "},
         {"dtype=bf16 weights=mxfp4 glu=silu out=f32", "wgmma "},
+        {"dtype=bf16 weights=q4_k glu=silu rounding=stepwise", "wgmma "},
+        {"dtype=bf16 norm=rms", "staged "},
+        {"dtype=f16 norm=rms rounding=stepwise", "wgmma "},
         {"dtype=f16 weights=mxfp4", "staged "},
         {"dtype=f16 weights=fp8 scales=row glu=silu", "wgmma "},
         {"dtype=f16 weights=fp8 scales=block", "staged "},
@@ -74,12 +81,16 @@ Test(wgmma, a_map_comes_through_a_pack_and_covers_the_weights_exactly) {
     sc_generator_close(generator);
 }
 
-/* Each problem ends inside a tile, a stage or a box in another way. */
-Test(gpu_wgmma, every_variant_is_right) {
+static void need_hopper(void) {
     test_need_gpu();
     test_need_nvrtc();
     if (test_cuda.version != 90)
         cr_skip_test("the GPU is not of sm_90");
+}
+
+/* Each problem ends inside a tile, a stage or a box in another way. */
+Test(gpu_wgmma, every_variant_is_right) {
+    need_hopper();
     ASSERT_CONTAINS(TOOL_OK("check", "--family", "wgmma",
                             "linear n=1001 k=1088 batch=33 dtype=bf16 launch=chained",
                             "linear n=1048 k=2176 batch=64 dtype=f16 glu=silu bias=1 residual=1 out=f32",
@@ -91,4 +102,26 @@ Test(gpu_wgmma, every_variant_is_right) {
                             "linear n=251 k=1088 batch=48 dtype=bf16 weights=fp8 scales=block")
                         .err,
                     "kernels are right");
+}
+
+Test(gpu_wgmma, every_variant_is_right_with_a_norm) {
+    need_hopper();
+    ASSERT_CONTAINS(
+        TOOL_OK("check", "--family", "wgmma", "--set", "rounding=stepwise",
+                "linear n=1001 k=1088 batch=37 dtype=bf16 launch=chained norm=rms1p residual=1",
+                "linear n=1048 k=2176 batch=64 dtype=f16 glu=silu bias=1 norm=rms",
+                "linear n=1040 k=1792 batch=8 dtype=bf16 weights=q4_k layout=repacked norm=rms glu=silu",
+                "linear n=1004 k=1536 batch=24 dtype=f16 weights=q6_k residual=1 norm=rms1p")
+            .err,
+        "kernels are right");
+}
+
+Test(gpu_wgmma, every_variant_with_mma_sync_is_right) {
+    need_hopper();
+    ASSERT_CONTAINS(
+        TOOL_OK("check", "--family", "tma", "--without", "wgmma",
+                "linear n=1001 k=1088 batch=33 dtype=bf16 launch=chained",
+                "linear n=520 k=1280 batch=56 dtype=bf16 weights=q4_k norm=rms glu=gelu rounding=stepwise")
+            .err,
+        "kernels are right");
 }

@@ -24,6 +24,7 @@ static void describe(test_product *product) {
         .layout = shape->repacked ? "repacked" : NULL,
         .norm = shape->norm,
         .glu = shape->glu,
+        .rounding = shape->stepwise ? "stepwise" : NULL,
     };
     product->args = (shapecut_linear_args){
         .size = sizeof product->args,
@@ -133,11 +134,11 @@ static const char *or_none(const char *word) {
 const char *test_shape_spell(test_shape shape) {
     shape = complete(shape);
     return test_text("linear n=%" PRId64 " k=%" PRId64 " batch=%" PRId64 " dtype=%s weights=%s out=%s "
-                     "bias=%d launch=%s scales=%s layout=%s norm=%s glu=%s residual=%d",
+                     "bias=%d launch=%s scales=%s layout=%s norm=%s glu=%s residual=%d%s",
                      shape.n, shape.k, shape.batch, shape.dtype, shape.weights, shape.out, shape.has_bias,
                      shape.chained ? "chained" : "plain", or_none(shape.scales),
                      shape.repacked ? "repacked" : "native", or_none(shape.norm), or_none(shape.glu),
-                     shape.has_residual);
+                     shape.has_residual, shape.stepwise ? " rounding=stepwise" : "");
 }
 
 const char *test_product_spell(const test_product *product) {

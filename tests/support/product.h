@@ -12,6 +12,7 @@ typedef struct {
     const char *weights, *out; /* NULL for dtype */
     const char *scales, *norm, *glu;
     bool has_bias, chained, repacked, has_residual;
+    bool stepwise;   /* rounding=stepwise */
     bool in_place;   /* the residual is y */
     bool stacked;    /* both matrices of a gate are in w */
     bool blank;      /* the test fills x and w itself */
@@ -73,6 +74,13 @@ void test_product_run(test_product *product);
  * with that. */
 const char *test_product_fault(const test_product *product);
 void test_product_verify(const test_product *product);
+
+/* Relative L2 errors against float64: of y, and of a model that rounds each op's result, and the weights, to
+ * dtype. */
+typedef struct {
+    double fused, unfused;
+} test_errors;
+test_errors test_product_errors(const test_product *product);
 
 /* Makes, runs, verifies and frees a product. Returns the name of the kernel that ran. */
 const char *test_product_check(test_device *device, test_shape shape);

@@ -109,12 +109,14 @@ static const char *compare(const test_product *product, const reference *of) {
     return NULL;
 }
 
-/* A family may round quantised weights to 16 bits, but must then refuse f32 outputs, which would show it. */
+/* A family may round quantised weights to 16 bits, but must then refuse f32 outputs with rounding=once, which
+ * would show it. */
 static bool may_round_weights(const test_product *product, const char *kernel) {
     const char *family = test_text("%.*s", (int)strcspn(kernel, " "), kernel);
     test_shape shape = product->shape, in_f32 = shape;
     shape.batch = in_f32.batch = shape.batch < 64 ? shape.batch : 64;
     in_f32.out = "f32";
+    in_f32.stepwise = false;
     return !test_is_float(shape.weights) && test_family_default(product->device, shape, family) &&
            !test_family_default(product->device, in_f32, family);
 }
@@ -140,6 +142,10 @@ const char *test_product_fault(const test_product *product) {
                     .sum_error = shape->sum_error};
     if (!shape->glu && !shape->by_element && shape->n * shape->batch >= 256)
         of.tolerance = shape->tolerance ? shape->tolerance : product->y.type->tolerance;
+    if (shape->stepwise && shape->norm) { /* x times its gain is rounded */
+        of.precision += ldexp(1, -product->x.type->fraction_bits - 1);
+        of.sum_error = 0;
+    }
     const char *fault = compare(product, &of);
     const char *kernel = !fault || product->made_by ? product->made_by : test_product_kernel(product);
     if (fault && may_round_weights(product, kernel)) {
@@ -155,4 +161,65 @@ void test_product_verify(const test_product *product) {
     const char *fault = test_product_fault(product);
     if (fault)
         cr_assert_fail("%s", fault);
+}
+
+static double rounded(const test_type *type, double value) {
+    unsigned char element[sizeof(float)];
+    test_type_encode(type, value, element);
+    type->decode(type, element, &value);
+    return value;
+}
+
+/* As Llama's norm does it, which rounds before the gain and after, or Gemma's, which rounds once. */
+static double *unfused_x(const test_product *product) {
+    const test_type *type = product->x.type;
+    const int64_t k = product->shape.k;
+    double *x = normalised_x(product), *gains = decoded(&product->gains);
+    const bool twice = product->shape.norm && strcmp(product->shape.norm, "rms") == 0;
+    for (int64_t i = 0; i < product->x.rows * k; i++) {
+        const double gain = twice ? gains[i % k] : 0;
+        x[i] = rounded(type, gain != 0 ? rounded(type, x[i] / gain) * gain : x[i]);
+    }
+    free(gains);
+    return x;
+}
+
+/* `layers` are rounded already. */
+static double unfused_output(const test_product *product, const reference *of, int64_t row, int64_t output) {
+    const test_shape *shape = &product->shape;
+    const test_type *type = product->x.type;
+    const double *x = of->x + row * shape->k;
+    double value = rounded(type, sum_of_products(x, of->layers[0], shape->k, 0).value);
+    if (shape->glu) {
+        const double up = rounded(type, sum_of_products(x, of->layers[1], shape->k, 0).value);
+        value = rounded(type, rounded(type, test_activation(shape->glu, value)) * up);
+    }
+    return shape->has_residual ? rounded(type, value + test_matrix_at(&product->residual, row, output))
+                               : value;
+}
+
+test_errors test_product_errors(const test_product *product) {
+    const test_shape *shape = &product->shape;
+    const size_t length = (size_t)shape->k + 1;
+    double *layers = sc_allocate(4 * length, sizeof *layers);
+    const reference exact = {normalised_x(product), .layers = {layers, layers + length}};
+    const reference unfused = {unfused_x(product), .layers = {layers + 2 * length, layers + 3 * length}};
+    test_errors errors = {0};
+    double squares = 0;
+    for (int64_t i = 0; i < shape->n; i++) {
+        for (int up = 0; up <= (shape->glu != NULL); up++)
+            decode_layer(product, i, up, exact.layers[up]);
+        for (size_t j = 0; j < 2 * length; j++)
+            layers[2 * length + j] = rounded(product->x.type, layers[j]);
+        for (int64_t b = 0; b < shape->batch; b++) {
+            const double value = exact_output(product, &exact, b, i).value;
+            errors.fused += pow(test_matrix_at(&product->y, b, i) - value, 2);
+            errors.unfused += pow(unfused_output(product, &unfused, b, i) - value, 2);
+            squares += value * value;
+        }
+    }
+    free(exact.x);
+    free(unfused.x);
+    free(layers);
+    return (test_errors){sqrt(errors.fused / squares), sqrt(errors.unfused / squares)};
 }

@@ -26,8 +26,8 @@ function dequantise.serve(job)
     local exact = job.format.scale_type == "e8m0" and not job.format.minimum
     if not dequantise.describe(job).group then
         return true
-    elseif not exact and (job.problem.out == "f32" or job.gates) then
-        return nil, "it rounds the weights to 16 bits, which f32 outputs would show and a gate would magnify"
+    elseif not exact and not job.stepwise and (job.problem.out == "f32" or job.gates) then
+        return nil, "it rounds the weights to 16 bits, which f32 outputs would show and a gate would magnify; see rounding=stepwise"
     end
     return dequantise.takes(job.format, job.dtype)
 end

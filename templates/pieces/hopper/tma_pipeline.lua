@@ -38,6 +38,18 @@ local function count_stages(config, room, weight_bytes, x_bytes, turns)
     return stages, x_stages
 end
 
+-- What pieces/hopper/norm_warps.cu.in keeps from `start` on: the norm's weights for each stage of x, and then the columns'
+-- factors, the shares of the sums of squares and, in f16, each stage's ratios.
+local function norm_layout(job, config, columns, start, stages, x_stages)
+    local weights_start = util.pad(start, 0, 16)
+    local floats_start = weights_start + x_stages * 128 * config.slices
+    local mbarriers_start = floats_start + 4 * columns * (1 + config.k_blocks * config.slices + (job.dtype == "f16" and x_stages or 0))
+    return {
+        weights_start = weights_start, floats_start = floats_start, mbarriers_start = mbarriers_start,
+        bytes = mbarriers_start + 8 * (stages + 2) - start,
+    }
+end
+
 ---@param job table
 ---@param config table rows, slices, k_groups, k_blocks, row_blocks and resident
 ---@param read Reader|false if the weights are quantised
@@ -51,6 +63,10 @@ function tma_pipeline.describe(job, config, read, reduce)
     -- Batches 24 and 32 get the same pipeline, and so on, as one's tuning serves the other.
     local x_room = reduce.columns > 8 and 128 * config.slices * util.pad(reduce.columns, 0, 16) or x_bytes
     local stages, x_stages = count_stages(config, room // 1024 * 1024, weight_bytes, x_room, turns)
+    if job.norms then
+        room = room - norm_layout(job, config, reduce.columns, 0, stages, x_stages).bytes
+        stages, x_stages = count_stages(config, room // 1024 * 1024, weight_bytes, x_room, turns)
+    end
     local x_start = util.pad(stages * weight_bytes, 0, 1024)
     -- A warpgroup reads 64 rows of 16-bit weights, even where the block has fewer left.
     local bytes = x_start + math.max(x_stages * x_bytes, read and 0 or -config.rows % 64 * pitch)
@@ -60,10 +76,12 @@ function tma_pipeline.describe(job, config, read, reduce)
     for i = 0, config.row_blocks - 1 do
         row_mask = row_mask | 1 << i * config.k_blocks
     end
+    local mbarriers_end = mbarriers_start + 8 * (2 * stages + 1)
+    local norm = job.norms and norm_layout(job, config, reduce.columns, mbarriers_end, stages, x_stages)
     return util.strict({
         stages = mbarriers_start <= room and stages or 0, x_stages = x_stages, pitch = pitch, weight_bytes = weight_bytes,
         x_start = x_start, slots_start = slots_start, mbarriers_start = mbarriers_start,
-        bytes = mbarriers_start + 8 * (2 * stages + 1),
+        norm = norm, bytes = mbarriers_end + (norm and norm.bytes or 0),
         all = all, even = all and all % config.k_blocks == 0, covered = x_stages >= turns, row_mask = row_mask,
         -- Boxes go through eight rows of all the slices before the next eight, which suits memory better.
         grouped = not job.n or job.problem.n % 8 == 0,
@@ -102,6 +120,7 @@ function tma_pipeline.maps(job, config)
     local guards = single and {} or { { "x_stride", least = 16, most = 1 << 39 } }
     for _, address in ipairs(job.repacked and {} or { "w", job.gates and "w_up" or nil }) do
         table.insert(maps, weight_map(job, config, address))
+        table.insert(guards, { address, multiple = 16 })
         guards[#guards + 1] = job.format.codes and { address, least = 4 * job.row_bytes } or nil
     end
     return maps, util.extend(guards, job.k and {} or { { "n", multiple = 8 }, { "w_stride", least = 16, most = 1 << 36 } })

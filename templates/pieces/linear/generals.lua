@@ -2,15 +2,23 @@
 local catalogue = require("core.catalogue")
 local repack = require("pieces.quant.repack")
 
-local function pattern(format, dtype, layout, fusion)
-    return ("linear n=* k=* batch=* dtype=%s weights=%s bias=* residual=* launch=*%s%s layout=%s norm=%s glu=%s"):format(
-        dtype, format.name, dtype == "f32" and "" or " out=*", format.scaled and " scales=*" or "", layout, fusion, fusion)
+local function pattern(format, dtype, layout, fusions)
+    return ("linear n=* k=* batch=* dtype=%s weights=%s bias=* residual=* launch=*%s%s layout=%s %s"):format(
+        dtype, format.name, dtype == "f32" and "" or " out=*", format.scaled and " scales=*" or "", layout, fusions)
 end
 
+---@class GeneralKind
+---@field pattern string with any fusions
+---@field bare string with no norm and no gate. Being ready for those costs a short kernel about a microsecond
+---@field normed string with a norm under rounding=stepwise, and no gate
+---@field stepwise string with any fusions under rounding=stepwise
+---@field format table
+---@field dtype string
+---@field repacked boolean
+
 ---Every pairing of a format and a layout with one of `dtypes`.
----`bare` is the pattern with no norm and no gate. Being ready for those costs a short kernel about a microsecond.
 ---@param dtypes string[]
----@return {pattern: string, bare: string, format: table, dtype: string, repacked: boolean}[]
+---@return GeneralKind[]
 return function(dtypes)
     local list = {}
     for _, format in ipairs(catalogue.formats()) do
@@ -18,7 +26,10 @@ return function(dtypes)
             for _, layout in ipairs(repack.applies(format) and { "native", "repacked" } or { "native" }) do
                 if format.codes or format.name == dtype then
                     list[#list + 1] = {
-                        pattern = pattern(format, dtype, layout, "*"), bare = pattern(format, dtype, layout, "none"),
+                        pattern = pattern(format, dtype, layout, "norm=* glu=* rounding=*"),
+                        bare = pattern(format, dtype, layout, "norm=none glu=none rounding=*"),
+                        normed = pattern(format, dtype, layout, "norm=* glu=none rounding=stepwise"),
+                        stepwise = pattern(format, dtype, layout, "norm=* glu=* rounding=stepwise"),
                         format = format, dtype = dtype, repacked = layout == "repacked",
                     }
                 end

@@ -101,7 +101,8 @@ function reader.guards(job, k_multiple)
         table.insert(guards, { "x_stride", multiple = 16 })
     end
     if job.gates then
-        table.insert(guards, { "w_up", multiple = 16 })
+        -- Stacked behind W, it is aligned only as any other row is.
+        table.insert(guards, { "w_up", multiple = reader.row_alignment(job) })
     end
     if job.norms then
         table.insert(guards, { "norm_weight", multiple = 16 })

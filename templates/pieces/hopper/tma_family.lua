@@ -1,0 +1,242 @@
+-- What the families wgmma and tma share, which is all but the instruction that multiplies.
+local cluster_reduce = require("pieces.hopper.cluster_reduce")
+local cost_model = require("pieces.hopper.cost_model")
+local dequantise = require("pieces.hopper.dequantise")
+local reader = require("pieces.linear.reader")
+local tma_pipeline = require("pieces.hopper.tma_pipeline")
+local util = require("core.util")
+
+local CUTS_TRIED = 12
+local EPILOGUE_REGISTERS = 8
+local NORM_REGISTERS = 48 -- that a norm warp needs beside its sums of squares
+local MOST_K = 1 << 24 -- so that offsets within a row fit in an int
+
+local family = {
+    contract = 1,
+    op = "linear",
+    fuses = true,
+    tags = { "deterministic" },
+    template = "families/wgmma.cu.in",
+    parameters = {
+        rows = { 8, 256 },
+        k_groups = { 1, 4 }, -- sets of warpgroups that take the stages in turn
+        k_blocks = { 1, 8 }, -- blocks of a cluster that split k
+        row_blocks = { 1, 4 }, -- blocks of a cluster that have other rows, and get x by one multicast
+        batch_blocks = { 1, 8 }, -- blocks that share the rows of x
+        slices = { 1, 4 }, -- of 64 of k, in a stage
+        resident = { 1, 4 }, -- blocks that an SM must have room for, which sets the stages and the registers of a thread
+        early = { 0, 1 }, -- see pieces/linear/chaining.lua
+        prefetch = { 0, 16 }, -- stages beyond the pipeline's that L2 is asked for before the wait
+    },
+}
+
+---@param job table
+---@return boolean? served
+---@return string? reason
+function family.serves(job)
+    local step = tma_pipeline.row_step(job)
+    if job.norms and not job.stepwise then
+        return nil, "it rounds x times the norm's weights; see rounding=stepwise"
+    elseif job.k and job.k > MOST_K then
+        return nil, ("k is greater than %d"):format(MOST_K)
+    elseif step > 1 and (job.k % 256 ~= 0 or job.problem.n % step ~= 0 or step > 8) then
+        return nil, ("rows of %d bytes need k to be a multiple of 256, and n of %d"):format(job.row_bytes, step)
+    elseif job.gates and job.n and job.problem.n % 8 ~= 0 then
+        return nil, "with a gate, n must be a multiple of 8"
+    elseif job.format.codes and (256 % job.format.block_elements ~= 0 or 2 * job.format.block_bytes > 3 * job.format.block_elements) then
+        return nil, "one copy cannot take 256 of its weights in whole blocks"
+    elseif job.format.codes then
+        return dequantise.serve(job)
+    end
+    return true
+end
+
+---@param job table
+---@return integer
+function family.priority(job)
+    return job.batch > (job.format.codes and 8 or 16) and 30 or 1
+end
+
+local function row_multiple(job)
+    return job.gates and 32 or job.format.codes and 16 or 8
+end
+
+local function parameters_of(cut)
+    return { rows = cut.rows, k_blocks = cut.k_blocks, row_blocks = cut.row_blocks, batch_blocks = cut.batch_blocks }
+end
+
+---@param job table
+---@return table<string, integer[]>[]
+function family.space(job)
+    local spaces, quantised = {}, job.format.codes
+    for i, cut in ipairs(table.move(cost_model.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})) do
+        local several = cut.waves > 1
+        spaces[i] = {
+            k_groups = quantised and cut.rows <= 128 and { 1, 2, cut.rows <= 64 and not several and job.batch <= 16 and 3 or nil } or { 1 },
+            slices = quantised and { 4 } or cut.rows > 64 and { 1, 2 } or { 2 },
+            resident = several and { 1, 2, 3, 4 } or (quantised or job.chained or cut.rows > 128) and { 1, 2 } or { 2, 3 },
+            early = job.chained and several and { 0, 1 } or { 0 },
+            prefetch = job.chained and not several and { 0, 3 } or { 0 },
+        }
+        for name, value in pairs(parameters_of(cut)) do
+            spaces[i][name] = { value }
+        end
+    end
+    return spaces
+end
+
+---@param job table
+---@return table<string, integer>
+function family.default(job)
+    local cut, quantised = cost_model.rank(job, row_multiple(job))[1], job.format.codes
+    return merge(parameters_of(cut), {
+        k_groups = quantised and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and 2 or 1,
+        slices = quantised and 4 or cut.rows > 96 and 1 or 2, resident = 2, early = 0, prefetch = 0,
+    })
+end
+
+-- The sums, and allowances for the rest that were fitted to ptxas's reports.
+local function count_registers(job, columns, read)
+    local sums, working = columns // 2, 32
+    if read then
+        -- Unpacking needs temporaries, and a repacked chunk stays in registers meanwhile.
+        working = 48 + (job.repacked and read.registers or 0)
+    end
+    local epilogue = (job.problem.bias ~= 0 or job.problem.residual ~= 0) and EPILOGUE_REGISTERS or 0
+    return sums + working + epilogue
+end
+
+-- Each of an SM's four schedulers has 512 registers a lane, which its warps get in eights.
+local function register_budget(config, warps)
+    return math.min(168, 512 // util.ceil_div(config.resident * warps, 4) // 8 * 8)
+end
+
+-- A warp for each eight rows of x, up to four, or fewer if they would leave the consumers too few registers.
+local function count_norm_warps(config, columns, other_warps, needed)
+    local groups = columns // 8
+    for most = 4, 1, -1 do
+        local own_groups = util.ceil_div(groups, most)
+        local warps = util.ceil_div(groups, own_groups)
+        if register_budget(config, other_warps + warps) >= math.max(needed, NORM_REGISTERS + 8 * own_groups) then
+            return { along_rows = warps, along_k = 1, count = warps }
+        end
+    end
+    return false
+end
+
+-- When the bias and the residual are loaded. The earlier that is, the less the end waits, and the longer they take registers.
+local function addends_moment(job, reduce, spare)
+    local kinds = (job.problem.bias ~= 0 and reduce.matrices or 0) + (job.problem.residual ~= 0 and 1 or 0)
+    local held = 4 * reduce.turns * kinds
+    if kinds == 0 then
+        return false
+    elseif held <= spare + EPILOGUE_REGISTERS then
+        return "before_loop"
+    end
+    return held <= spare + 32 and "after_loop" -- the temporaries of the loop are free by then
+end
+
+---@param job table
+---@param config table
+---@param uses_wgmma boolean
+---@return table
+function family.configure(job, config, uses_wgmma)
+    local columns, row_warps = util.pad(job.batch, 0, 8), util.pad(util.ceil_div(config.rows, 16), 0, uses_wgmma and 4 or 1)
+    local read, warps = job.format.codes and reader.describe(job, { shared = true, paired = true }), row_warps * config.k_groups
+    local reduce = cluster_reduce(job, {
+        rows = config.rows, row_step = tma_pipeline.row_step(job), columns = columns, warps = warps, k_groups = config.k_groups,
+        k_blocks = config.k_blocks,
+    })
+    local needed = count_registers(job, columns, read) + (uses_wgmma and 0 or 16) -- mma.sync takes its operands in registers
+    local norm_warps = job.norms and count_norm_warps(config, columns, warps + 1, needed)
+    local all_warps = warps + 1 + (norm_warps and norm_warps.count or 0)
+    local registers = register_budget(config, all_warps)
+    -- Steps that are dequantised while the tensor cores work on the last ones. Four take 16 registers more than two.
+    local unpacked = registers >= needed + 16 and 4 or 2
+    return {
+        reader = read, dequantise = read and dequantise.describe(job), warpgroup = { columns = columns }, cluster_reduce = reduce,
+        tma_pipeline = tma_pipeline.describe(job, config, read, reduce), row_warps = row_warps, threads = 32 * all_warps,
+        registers = registers, spare_registers = registers - needed, unpacked = unpacked, uses_wgmma = uses_wgmma,
+        norm_warps = norm_warps, squares_by_mma = true,
+        fetches_addends = addends_moment(job, reduce, registers - needed - (read and unpacked == 4 and 16 or 0)),
+        stores_quads = job.problem.out == job.dtype and reduce.row_step == 1 and (not job.n or job.problem.n % 4 == 0),
+    }
+end
+
+---@param job table
+---@param config table
+---@return boolean? valid
+---@return string? reason
+function family.check(job, config)
+    local all_stages = config.tma_pipeline.all
+    if config.rows % row_multiple(job) ~= 0 then
+        return nil, ("a block's rows must be a multiple of %d"):format(row_multiple(job))
+    elseif job.format.codes and config.slices ~= 4 then
+        return nil, "a stage of quantised weights has four slices"
+    elseif config.k_blocks * config.row_blocks > 8 then
+        return nil, "a cluster has at most 8 blocks"
+    elseif all_stages and config.k_blocks > all_stages then
+        return nil, "a block would have no part of k"
+    elseif all_stages and config.k_blocks * (config.k_groups - 1) >= all_stages then
+        return nil, "a warpgroup would have no part of k"
+    elseif config.tma_pipeline.stages == 0 then
+        return nil, "its stages would not fit in shared memory"
+    elseif job.norms and job.dtype == "f16" and config.k_groups > 1 then
+        return nil, "with a norm in f16, a warpgroup must see every stage"
+    elseif config.spare_registers < 0 or job.norms and not config.norm_warps then
+        return nil, "its sums would not fit in registers"
+    end
+    return true
+end
+
+---@param job table
+---@param config table
+---@return boolean
+function family.promising(job, config)
+    local pipeline = config.tma_pipeline
+    local fits_twice = 2 * (pipeline.bytes + 1024) <= job.target.shared_bytes_per_sm
+    local several_waves = util.ceil_div(job.n, config.rows) * config.k_blocks * config.batch_blocks > job.target.sm_count
+    if config.prefetch > 0 and pipeline.covered then
+        return false -- there is nothing left to prefetch
+    elseif config.resident == 1 and fits_twice and config.threads <= 288 then
+        return false -- resident=2 gives the same kernel
+    elseif job.format.codes then
+        return not several_waves or config.resident * (config.threads // 128) >= 3 -- unpacking needs three warps for each scheduler
+    elseif job.batch <= 2 then
+        return false -- dot and mma reach the limit of memory with less latency
+    elseif pipeline.covered then
+        return true
+    end
+    -- Too few stages cannot cover the latency of memory, and very many are too small to be worth their barriers.
+    return pipeline.stages > (config.resident > 2 and 1 or 2) and pipeline.stages <= 16
+end
+
+---@param job table
+---@param config table
+---@return table
+function family.launch(job, config)
+    local maps, guards = tma_pipeline.maps(job, config)
+    util.extend(guards, reader.guards(job, 64))
+    if not job.k then
+        table.insert(guards, { "k", most = MOST_K })
+    end
+    if job.norms and not job.problem.norm then
+        table.insert(guards, { "norm", least = 1 })
+    end
+    if job.gates and not job.problem.glu then
+        table.insert(guards, { "act", least = 1 })
+    end
+    if config.stores_quads then
+        util.extend(guards, { { "y", multiple = 8 }, job.problem.batch ~= 1 and { "y_stride", multiple = 8 } or nil })
+    end
+    local step, axis = config.cluster_reduce.row_step, { "rows", per = config.rows * config.row_blocks }
+    if step > 1 then
+        axis = { "rows", most = util.ceil_div(util.ceil_div(job.n, config.rows * step) * step, config.row_blocks) }
+    end
+    return {
+        threads = config.threads, shared_bytes = config.tma_pipeline.bytes, registers = config.registers, resident = config.resident,
+        cluster = config.k_blocks * config.row_blocks, grid = { axis }, guards = guards, maps = maps,
+    }
+end
+
+return family
