@@ -149,11 +149,33 @@ static shapecut_status launch_glu(const shapecut_plan *plan, const void *args, v
     return shapecut_glu(plan, args, stream);
 }
 
+/* The three operands of a generic call. */
+typedef struct {
+    shapecut_tensor tensors[3];
+    shapecut_argument arguments[3];
+} operands;
+
+static void add_operand(operands *all, int index, const char *name, void *data, int64_t rows,
+                        int64_t columns) {
+    all->tensors[index].size = sizeof(shapecut_tensor);
+    check(shapecut_tensor_wrap(&all->tensors[index], data, "bf16", 2, (const int64_t[]){rows, columns}));
+    all->arguments[index] = (shapecut_argument)SHAPECUT_OPERAND(name, &all->tensors[index]);
+}
+
+static shapecut_status launch_any(const shapecut_plan *plan, const void *args, void *stream) {
+    return shapecut_run(plan, ((const operands *)args)->arguments, 3, stream);
+}
+
 static void measure_linear(const bench *gpu, int batch, bool chained) {
     char problem[80];
     snprintf(problem, sizeof problem, "linear n=%d k=%d dtype=bf16", N, K);
     const shapecut_linear_args args = {sizeof args, batch, .x = gpu->x, .w = gpu->w, .y = gpu->y};
     measure(gpu, problem, batch, chained, (call){"shapecut_linear", launch_linear, &args});
+    operands all = {0};
+    add_operand(&all, 0, "x", gpu->x, batch, K);
+    add_operand(&all, 1, "w", gpu->w, N, K);
+    add_operand(&all, 2, "y", gpu->y, batch, N);
+    measure(gpu, problem, batch, chained, (call){"shapecut_run", launch_any, &all});
 }
 
 static void measure_glu(const bench *gpu) {
@@ -161,6 +183,11 @@ static void measure_glu(const bench *gpu) {
     snprintf(problem, sizeof problem, "glu n=%d dtype=bf16 act=silu", K);
     const shapecut_glu_args args = {sizeof args, 1, .value = gpu->x, .gate = gpu->w, .y = gpu->y};
     measure(gpu, problem, 1, false, (call){"shapecut_glu", launch_glu, &args});
+    operands all = {0};
+    add_operand(&all, 0, "value", gpu->x, 1, K);
+    add_operand(&all, 1, "gate", gpu->w, 1, K);
+    add_operand(&all, 2, "y", gpu->y, 1, K);
+    measure(gpu, problem, 1, false, (call){"shapecut_run", launch_any, &all});
 }
 
 /* Large enough for any operand here. */

@@ -1,7 +1,7 @@
 #include "autotune/report/chart.h"
 #include "autotune/report/peers.h"
 #include "autotune/report/results.h"
-#include "cli/autotune_commands.h"
+#include "cli/sequence_commands.h"
 #include "gen/support/files.h"
 #include "gen/support/overwrite.h"
 
@@ -156,13 +156,18 @@ static shapecut_status save(const char *path, void (*render)(const sc_report *, 
     return status;
 }
 
-static shapecut_status publish(const bench_options *options, const bench_run *run, size_t count) {
+static void print_device(const bench_run *run) {
     const sc_client *client = &run->testbed.client;
-    const sc_report report = {client->device.name, peer_name(options, run->peer.name), run->rows, count};
     printf("%s, %s", client->device.name, client->device.driver_version);
     if (run->bandwidth > 0)
         printf(", reads %.1f GB/s", run->bandwidth / 1e3);
     puts(client->emulated ? "; these times say nothing of any GPU\n" : "\n");
+}
+
+static shapecut_status publish(const bench_options *options, const bench_run *run, size_t count) {
+    const sc_report report = {run->testbed.client.device.name, peer_name(options, run->peer.name), run->rows,
+                              count};
+    print_device(run);
     sc_report_print(&report);
     fflush(stdout);
     size_t unmatched = 0;
@@ -191,6 +196,27 @@ static shapecut_status show_saved(const bench_options *options, const sc_command
     return status;
 }
 
+static shapecut_status bench_sequences(const bench_options *options, const sc_command *command,
+                                       bench_run *run) {
+    if (options->svg || options->peer)
+        return sc_invalid("--svg and --peer are for single problems, and do not go with --sequence");
+    SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
+    if (sc_testbed_bandwidth(&run->testbed, &run->bandwidth) != SHAPECUT_OK)
+        sc_note("there will be no floor: %s", shapecut_last_error());
+    print_device(run);
+    const sc_sequence_timing timing = {
+        .testbed = &run->testbed,
+        .overlay = &run->overlay,
+        .pack = options->pack ? &run->pack : NULL,
+        .generals = options->general ? SC_GENERALS_ONLY : SC_GENERALS_IF_NEEDED,
+        .bandwidth = run->bandwidth,
+        .time_limit = run->seconds,
+        .quick = options->quick,
+        .csv = options->csv,
+    };
+    return sc_bench_sequences(command, &timing);
+}
+
 static shapecut_status bench(const bench_options *options, sc_command *command, bench_run *run) {
     const sc_shapes *shapes = &command->shapes;
     const sc_tuning_source tunings = sc_overlay_source(&run->overlay);
@@ -199,6 +225,8 @@ static shapecut_status bench(const bench_options *options, sc_command *command, 
             "bench needs a problem in quotes, --shapes FILE or --model MODEL; see 'shapecut bench --help'");
     SC_TRY(read_inputs(options, command, run));
     SC_TRY(check_outputs(options));
+    if (command->sequences.count)
+        return bench_sequences(options, command, run);
     add_both_modes(&command->shapes);
     SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
     if (!options->pack)
@@ -228,7 +256,7 @@ shapecut_status sc_bench_command(int argc, char **argv) {
         SC_TUNING_OPTIONS(chosen.tunings, "choose by these tunings (default: those that 'tune' keeps)"),
         {"pack", 0, "FILE", "time the kernels of this pack", .value = &chosen.pack},
         {"general", 0, NULL, "time the general kernels", .flag = &chosen.general},
-        {"quick", 0, NULL, "leave out cuBLASLt", .flag = &chosen.quick},
+        {"quick", 0, NULL, "leave out cuBLASLt, or a sequence's times alone", .flag = &chosen.quick},
         {"peer", 0, "FILE", "compare with a table of format, n, k, batch and times", .value = &chosen.peer},
         {"peer-column", 0, "NAME", "its column of times (default: the first *_us but floor_us)",
          .value = &chosen.peer_column},

@@ -1,8 +1,7 @@
 #include "cli/command.h"
 
-#include "runtime/schema/known_ops.h"
 
-#include "gen/shapes/model.h"
+#include "cli/problems.h"
 #include "gen/support/number.h"
 
 #include <getopt.h>
@@ -12,16 +11,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_LONG_CODE = 256, MOST_JOBS = 1024, MOST_RANKS = 1024 };
+enum { FIRST_LONG_CODE = 256, MOST_JOBS = 1024 };
 enum { WITH_SHAPES = SC_WITH_PROBLEMS | SC_WITH_MODELS };
 
 typedef SC_LIST(sc_option) option_list;
 
 /* The values of the options that sc_command_spec.wants asks for. */
 typedef struct {
-    sc_strings shape_files, models, settings;
-    const char *batches, *ranks, *cache, *jobs, *without;
-    bool fuse;
+    sc_problem_options problems;
+    const char *cache, *jobs, *without;
 } shared_options;
 
 void sc_note(const char *format, ...) {
@@ -80,24 +78,27 @@ static void list_options(const sc_command_spec *spec, sc_command *command, share
         *SC_PUSH(options) = tuning[i];
     if (spec->wants & SC_WITH_PROBLEMS) {
         *SC_PUSH(options) = (sc_option){"shapes", 0, "FILE", "take problems from a CSV shape list",
-                                        .values = &shared->shape_files};
+                                        .values = &shared->problems.shape_files};
         *SC_PUSH(options) =
             (sc_option){"model", 0, "MODEL", "take them from a model; see 'shapecut shapes --help'",
-                        .values = &shared->models};
+                        .values = &shared->problems.models};
+        *SC_PUSH(options) = (sc_option){"sequence", 0, NULL, "take each list's rows as a cycle of launches",
+                                        .flag = &shared->problems.sequence};
         *SC_PUSH(options) =
             (sc_option){"without", 0, "LIST", "leave out these families or GPU features: wgmma,clusters",
                         .value = &shared->without};
     }
     if (spec->wants & WITH_SHAPES) {
         *SC_PUSH(options) = (sc_option){"batch", 0, "LIST", "a model's batches, such as 1,8 (default: 1)",
-                                        .value = &shared->batches};
-        *SC_PUSH(options) = (sc_option){
-            "fuse", 0, NULL, "stack a model's q, k and v, and fuse its gate and up", .flag = &shared->fuse};
+                                        .value = &shared->problems.batches};
+        *SC_PUSH(options) =
+            (sc_option){"fuse", 0, NULL, "stack a model's q, k and v, and fuse its gate and up",
+                        .flag = &shared->problems.fuse};
         *SC_PUSH(options) = (sc_option){"tp", 0, "N", "shard a model over N GPUs, as tensor parallelism does",
-                                        .value = &shared->ranks};
+                                        .value = &shared->problems.ranks};
         *SC_PUSH(options) =
             (sc_option){"set", 0, "KEY=LIST", "take each problem with each value: --set batch=1,8",
-                        .values = &shared->settings};
+                        .values = &shared->problems.settings};
     }
     if (spec->wants & (SC_WITH_TEMPLATES | WITH_SHAPES))
         *SC_PUSH(options) = (sc_option){"templates", 0, "DIR", "add your own families, formats or targets",
@@ -181,119 +182,11 @@ static shapecut_status parse_options(const option_list *options, int argc, char 
     return status;
 }
 
-/* Keys that the problem left to their defaults follow the new value, as `weights` follows `dtype`. */
-static shapecut_status add_with_value(const sc_shape *shape, const char *key, const char *value,
-                                      sc_shapes *shapes) {
-    sc_problem problem = shape->problem;
-    problem.given &= ~sc_problem_bit(&problem, key);
-    if (sc_problem_bit(&problem, key))
-        SC_TRY(sc_problem_set_cell(&problem, key, value));
-    SC_TRY(sc_problem_finish(&problem));
-    sc_shapes_add(shapes, &problem, shape->name, shape->origin, shape->count);
-    return SHAPECUT_OK;
-}
-
-static shapecut_status check_product(size_t problems, size_t values) {
-    if (problems * values > SC_MOST_SHAPES)
-        return sc_invalid("that would make %zu problems, and the limit is %d", problems * values,
-                          SC_MOST_SHAPES);
-    return SHAPECUT_OK;
-}
-
-static shapecut_status apply_setting(const char *setting, sc_shapes *shapes) {
-    const size_t length = strcspn(setting, "=");
-    char *name = sc_sprintf("%.*s", (int)length, setting);
-    sc_strings values = {0};
-    sc_split_commas(setting + length + (setting[length] == '='), &values);
-    char key[SC_WORD_BYTES];
-    shapecut_status status = check_product(shapes->count, values.count);
-    if (!sc_key_spelling(name, key) || !sc_known_key(key) || !values.count)
-        status = sc_invalid("this is not a key of a problem and its values, such as batch=1,8");
-    sc_shapes expanded = {0};
-    for (size_t i = 0; i < shapes->count; i++)
-        for (size_t j = 0; status == SHAPECUT_OK && j < values.count; j++)
-            status = add_with_value(&shapes->items[i], key, values.items[j], &expanded);
-    sc_shapes_free(shapes);
-    *shapes = expanded;
-    sc_strings_free(&values);
-    free(name);
-    return status == SHAPECUT_OK ? status : sc_fail_at(status, "--set %.200s", setting);
-}
-
-static shapecut_status add_argument(const char *text, sc_shapes *shapes) {
-    char *origin = sc_sprintf("'%.200s'", text);
-    sc_problem problem;
-    shapecut_status status = sc_problem_parse(text, &problem);
-    if (status == SHAPECUT_OK)
-        sc_shapes_add(shapes, &problem, "", origin, 1);
-    else
-        status = sc_fail_at(status, "%s", origin);
-    free(origin);
-    return status;
-}
-
-static shapecut_status add_batches(const sc_shapes *model, const char *list, sc_shapes *shapes) {
-    sc_strings batches = {0};
-    sc_split_commas(list, &batches);
-    shapecut_status status = batches.count ? check_product(model->count, batches.count)
-                                           : sc_invalid("--batch takes a list such as 1,8");
-    for (size_t i = 0; i < model->count; i++)
-        for (size_t j = 0; status == SHAPECUT_OK && j < batches.count; j++) {
-            int64_t batch = 0;
-            status = sc_parse_integer("--batch", batches.items[j], 1, SC_MAX_DIMENSION, &batch);
-            if (status == SHAPECUT_OK)
-                status = add_with_value(&model->items[i], "batch", batches.items[j], shapes);
-        }
-    sc_strings_free(&batches);
-    return status;
-}
-
-static shapecut_status add_models(const sc_strings *paths, const shared_options *shared,
-                                  sc_command *command) {
-    sc_model_options options = {.fuse = shared->fuse, .ranks = 1};
-    if (!paths->count && (shared->batches || shared->fuse || shared->ranks))
-        return sc_invalid(
-            "--batch, --fuse and --tp need a model; for other problems there is --set batch=1,8");
-    if (shared->ranks)
-        SC_TRY(sc_parse_integer("--tp", shared->ranks, 1, MOST_RANKS, &options.ranks));
-    sc_shapes found = {0};
-    sc_strings notes = {0};
-    shapecut_status status = SHAPECUT_OK;
-    for (size_t i = 0; status == SHAPECUT_OK && i < paths->count; i++)
-        status = sc_model_shapes(command->generator, paths->items[i], &options, &found, &notes);
-    for (size_t i = 0; i < notes.count; i++)
-        sc_note("%s", notes.items[i]);
-    if (status == SHAPECUT_OK)
-        status = add_batches(&found, shared->batches ? shared->batches : "1", &command->shapes);
-    sc_strings_free(&notes);
-    sc_shapes_free(&found);
-    return status;
-}
-
-static shapecut_status gather_problems(const sc_command_spec *spec, const shared_options *shared,
-                                       sc_command *command) {
-    const bool arguments_are_models = spec->wants & SC_WITH_MODELS;
-    for (size_t i = 0; !arguments_are_models && i < command->positional.count; i++)
-        SC_TRY(add_argument(command->positional.items[i], &command->shapes));
-    for (size_t i = 0; i < shared->shape_files.count; i++)
-        SC_TRY(sc_shapes_read(shared->shape_files.items[i], &command->shapes));
-    for (size_t i = 0; i < command->shapes.notes.count; i++)
-        sc_note("%s", command->shapes.notes.items[i]);
-    SC_TRY(add_models(arguments_are_models ? &command->positional : &shared->models, shared, command));
-    for (size_t i = 0; i < shared->settings.count; i++)
-        SC_TRY(apply_setting(shared->settings.items[i], &command->shapes));
-    for (size_t i = 0; i < command->shapes.count; i++) {
-        sc_facts facts;
-        const shapecut_status status =
-            sc_generator_facts(command->generator, &command->shapes.items[i].problem, &facts);
-        if (status != SHAPECUT_OK)
-            return sc_fail_at(status, "%s", command->shapes.items[i].origin);
-    }
-    return SHAPECUT_OK;
-}
-
 shapecut_status sc_command_overlay(const sc_command *command, sc_tuning_options options,
                                    sc_overlay_access access, sc_overlay *overlay) {
+    for (size_t i = 0; i < command->sequences.count; i++)
+        sc_overlay_prefer(overlay,
+                          sc_tuning_context_make(command->left_out.names, command->sequences.items[i].id));
     sc_overlay_prefer(overlay, sc_tuning_context_make(command->left_out.names, ""));
     return sc_overlay_open(options.path, access, !options.no_shipped, overlay);
 }
@@ -311,7 +204,7 @@ static shapecut_status open_wanted(const sc_command_spec *spec, const shared_opt
     if (spec->wants & SC_WITH_MODELS && !command->positional.count)
         return sc_invalid("%s needs a model; see 'shapecut %s --help'", name, name);
     if (spec->wants & WITH_SHAPES) {
-        SC_TRY(gather_problems(spec, shared, command));
+        SC_TRY(sc_gather_problems(&shared->problems, spec->wants & SC_WITH_MODELS, command));
         if (!command->shapes.count && !(spec->wants & SC_PROBLEMS_OPTIONAL))
             return sc_invalid(
                 "%s needs a problem in quotes, --shapes FILE or --model MODEL; see 'shapecut %s --help'",
@@ -335,9 +228,9 @@ shapecut_status sc_command_begin(const sc_command_spec *spec, int argc, char **a
         print_help(spec, &options);
     else if (status == SHAPECUT_OK)
         status = open_wanted(spec, &shared, argv[0], command);
-    sc_strings_free(&shared.shape_files);
-    sc_strings_free(&shared.models);
-    sc_strings_free(&shared.settings);
+    sc_strings_free(&shared.problems.shape_files);
+    sc_strings_free(&shared.problems.models);
+    sc_strings_free(&shared.problems.settings);
     free(options.items);
     return status;
 }
@@ -349,6 +242,9 @@ void sc_command_end(sc_command *command) {
         sc_generator_close(command->generator);
     sc_overlay_close(&command->overlay);
     sc_shapes_free(&command->shapes);
+    for (size_t i = 0; i < command->sequences.count; i++)
+        sc_sequence_free(&command->sequences.items[i]);
+    free(command->sequences.items);
     sc_strings_free(&command->template_folders);
     sc_strings_free(&command->positional);
 }

@@ -3,6 +3,7 @@
 #define SC_COMMAND_H
 
 #include "autotune/db/overlay.h"
+#include "gen/shapes/sequence.h"
 
 /* One option of a subcommand. Exactly one of `flag`, `value` and `values` is set. */
 typedef struct {
@@ -33,8 +34,9 @@ typedef struct {
 /* Which of the shared options and objects a subcommand wants. */
 enum {
     SC_WITH_TEMPLATES = 1, /* --templates; opens the generator */
-    SC_WITH_PROBLEMS = 2,  /* --shapes, --model, --set, --without and the arguments; implies templates */
-    SC_WITH_COMPILER = 4,  /* --cache and --jobs; opens the compiler */
+    SC_WITH_PROBLEMS =
+        2, /* --shapes, --model, --set, --sequence, --without and the arguments; implies templates */
+    SC_WITH_COMPILER = 4, /* --cache and --jobs; opens the compiler */
     SC_PROBLEMS_OPTIONAL = 8,
     SC_WITH_MODELS = 16, /* as SC_WITH_PROBLEMS, but the arguments are models, and there is no other source */
     SC_WITH_TUNINGS = 32, /* --db and --no-shipped; opens those tunings, and never the user's default ones */
@@ -54,6 +56,7 @@ typedef struct {
     sc_strings positional; /* what is not an option */
     sc_strings template_folders;
     sc_shapes shapes;
+    sc_sequences sequences; /* with --sequence; `shapes` then has all their problems */
     sc_generator *generator;
     sc_left_out left_out;
     sc_compiler *compiler;

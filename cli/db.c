@@ -88,9 +88,8 @@ static shapecut_status show(db_run *run) {
     const shapecut_status status =
         sc_database_read(run->database, run->trials ? SC_TRIALS : SC_WINNERS, run->filter, &rows);
     sc_table_printer printer = {0};
-    for (size_t i = 0; status == SHAPECUT_OK && i < SC_COUNT(header); i++)
-        sc_table_printer_cell(&printer, "%s", header[i]);
-    sc_table_printer_end_row(&printer);
+    if (status == SHAPECUT_OK)
+        sc_table_printer_header(&printer, header, SC_COUNT(header));
     for (size_t i = 0; status == SHAPECUT_OK && i < rows.count; i++)
         add_row(run, &rows.items[i], &printer);
     sc_table_printer_print(&printer);

@@ -2,6 +2,7 @@
 #include "autotune/search/shard.h"
 #include "autotune/search/tuner.h"
 #include "cli/autotune_commands.h"
+#include "cli/sequence_commands.h"
 #include "cli/tune_pack.h"
 #include "gen/support/overwrite.h"
 #include "gen/support/table_printer.h"
@@ -15,6 +16,7 @@
 #include <string.h>
 
 static const double TOO_NOISY = 0.03;
+static const double SEQUENCES_SHARE = 0.25; /* of a budget */
 
 typedef struct {
     sc_tuning_options tunings;
@@ -60,7 +62,8 @@ static void show_progress(const sc_progress *progress) {
                    progress->trials, left);
 }
 
-static shapecut_status read_options(const tune_options *options, sc_shapes *shapes, tune_run *run) {
+static shapecut_status read_options(const tune_options *options, sc_command *command, tune_run *run) {
+    sc_shapes *shapes = &command->shapes;
     sc_tuner *tuner = &run->tuner;
     int64_t trials = 0;
     sc_shard shard;
@@ -74,6 +77,10 @@ static shapecut_status read_options(const tune_options *options, sc_shapes *shap
         return sc_invalid("give --device or --devices, not both");
     if (options->no_general && !options->output)
         return sc_invalid("--no-general is about the pack, so it needs -o FILE");
+    if (command->sequences.count && options->shard && shard.count > 1)
+        return sc_invalid("a sequence is tuned whole, so --sequence does not go with --shard");
+    if (command->sequences.count)
+        shard = (sc_shard){0, 1};
     if (options->output && shard.count > 1)
         return sc_invalid(
             "one shard cannot make the whole pack; use 'shapecut db merge', then 'shapecut build'");
@@ -126,9 +133,6 @@ static shapecut_status open_devices(const tune_options *options, const sc_comman
 }
 
 static void add_row(const tune_run *run, const sc_problem_search *search, sc_table_printer *printer) {
-    static const char *const standings[] = {
-        [SC_UNOPENED] = "not reached", [SC_WON] = "tuned",  [SC_KEPT] = "kept", [SC_CUT_SHORT] = "partial",
-        [SC_ONLY_GENERAL] = "general", [SC_LOST] = "failed"};
     const sc_result *winner = sc_problem_search_winner(search);
     const double untuned = winner ? search->results[0].microseconds : 0,
                  tuned = winner ? winner->microseconds : 0;
@@ -141,7 +145,7 @@ static void add_row(const tune_run *run, const sc_problem_search *search, sc_tab
     sc_table_printer_cell(printer, "%zu", search->measured);
     sc_table_printer_cell(
         printer, "%s",
-        standings[search->standing == SC_CUT_SHORT && !winner ? SC_UNOPENED : search->standing]);
+        sc_standing_name(search->standing == SC_CUT_SHORT && !winner ? SC_UNOPENED : search->standing));
     sc_table_printer_cell(printer, "%s", winner ? search->variants.all.items[search->winner] : "-");
     sc_table_printer_end_row(printer);
 }
@@ -150,9 +154,7 @@ static void print_table(const tune_run *run) {
     static const char *const header[] = {"problem", "default_us", "tuned_us", "floor_us",
                                          "gain",    "trials",     "status",   "kernel"};
     sc_table_printer printer = {0};
-    for (size_t i = 0; i < SC_COUNT(header); i++)
-        sc_table_printer_cell(&printer, "%s", header[i]);
-    sc_table_printer_end_row(&printer);
+    sc_table_printer_header(&printer, header, SC_COUNT(header));
     for (size_t i = 0; i < run->count; i++)
         add_row(run, &run->searches[i], &printer);
     sc_table_printer_print(&printer);
@@ -214,11 +216,12 @@ static shapecut_status run_searches(const sc_shapes *shapes, tune_run *run) {
 }
 
 /* Under a budget, the search ends early enough for the pack to be finished within it. */
-static shapecut_status begin_pack(const tune_options *options, const sc_shapes *shapes, tune_run *run) {
+static shapecut_status begin_pack(const tune_options *options, const sc_command *command, tune_run *run) {
     SC_TRY(sc_refuse_overwrite(options->output));
     run->pack = (sc_tune_pack){.testbed = &run->testbed,
                                .overlay = &run->overlay,
-                               .shapes = shapes,
+                               .shapes = &command->shapes,
+                               .has_sequences = command->sequences.count,
                                .generals = options->no_general ? SC_GENERALS_IF_NEEDED : SC_GENERALS_TOO};
     if (run->budget == 0)
         return SHAPECUT_OK;
@@ -240,14 +243,19 @@ static shapecut_status write_pack(const char *path, tune_run *run) {
 }
 
 static shapecut_status tune(const tune_options *options, sc_command *command, tune_run *run) {
-    SC_TRY(read_options(options, &command->shapes, run));
+    SC_TRY(read_options(options, command, run));
     SC_TRY(open_devices(options, command, run));
     SC_TRY(sc_command_overlay(command, options->tunings, SC_WRITE_OR_DEFAULT, &run->overlay));
     run->tuner.options.context = sc_tuning_context_make(command->left_out.names, "");
     if (options->output)
-        SC_TRY(begin_pack(options, &command->shapes, run));
+        SC_TRY(begin_pack(options, command, run));
+    const double deadline = run->tuner.deadline;
+    if (command->sequences.count && deadline > sc_now())
+        run->tuner.deadline -= SEQUENCES_SHARE * (deadline - sc_now());
     SC_TRY(run_searches(&command->shapes, run));
     print_table(run);
+    run->tuner.deadline = deadline;
+    SC_TRY(sc_tune_sequences(command, &run->tuner, run->searches, run->bandwidth));
     SC_TRY(sum_up(run));
     return options->output ? write_pack(options->output, run) : SHAPECUT_OK;
 }

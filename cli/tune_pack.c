@@ -36,7 +36,8 @@ shapecut_status sc_tune_pack_compile_ahead(sc_tune_pack *pack, double *seconds) 
 }
 
 /* A problem that the budget did not reach keeps its earlier choice. Otherwise it might borrow a similar
- * problem's new winner, which would have to be compiled for it. */
+ * problem's new winner, which would have to be compiled for it. The search of a sequence gives each of its
+ * problems a winner. */
 shapecut_status sc_tune_pack_write(sc_tune_pack *pack, const sc_problem_search *searches, const char *path) {
     sc_overlay earlier = *pack->overlay;
     earlier.winners = pack->earlier_winners;
@@ -46,7 +47,8 @@ shapecut_status sc_tune_pack_write(sc_tune_pack *pack, const sc_problem_search *
     if (!pack->build)
         SC_TRY(begin(pack));
     for (size_t i = 0; i < pack->shapes->count; i++) {
-        const bool unreached = pack->compiled_ahead && !sc_problem_search_winner(&searches[i]);
+        const bool unreached =
+            pack->compiled_ahead && !pack->has_sequences && !sc_problem_search_winner(&searches[i]);
         pack->tunings = sc_overlay_source(unreached ? &earlier : pack->overlay);
         const shapecut_status status =
             sc_build_add_problem(pack->build, &pack->shapes->items[i].problem, &pack->testbed->target);

@@ -5,12 +5,13 @@
 
 #include "autotune/search/problem_search.h"
 
-/* Starts as {0}, then the first four fields are set. */
+/* Starts as {0}, then the first group of fields is set. */
 typedef struct {
     const sc_testbed *testbed;
     sc_overlay *overlay;
     const sc_shapes *shapes;
     sc_generals_wanted generals;
+    bool has_sequences;
 
     sc_build *build;          /* holds the general kernels */
     sc_tuning_source tunings; /* which `build` asks */

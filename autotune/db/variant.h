@@ -16,4 +16,12 @@ typedef struct {
 
 shapecut_status sc_variant_parse(const char *text, sc_variant *variant);
 
+enum { SC_ABSENT = -1 };
+
+/* The value of a parameter, or SC_ABSENT. */
+int64_t sc_variant_value(const char *text, const char *name);
+
+/* The variant with this value of a parameter, or with SC_ABSENT without it. The caller frees the text. */
+char *sc_variant_with(const char *text, const char *name, int64_t value);
+
 #endif

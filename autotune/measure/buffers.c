@@ -22,15 +22,21 @@ shapecut_status sc_buffers_open(const char *device, const sc_strings *template_f
     return sc_generator_open(template_folders, &buffers->generator);
 }
 
+void sc_buffers_share(sc_buffers *owner, sc_buffers *buffers) {
+    *buffers = (sc_buffers){owner, owner->generator, owner->context, owner->device, .stream = owner->stream};
+}
+
 void sc_buffers_close(sc_buffers *buffers) {
     for (size_t i = 0; i < buffers->samples.count; i++) {
         free(buffers->samples.items[i].blocks);
         free(buffers->samples.items[i].values);
     }
     free(buffers->samples.items);
-    for (sc_area area = 0; area < SC_AREA_COUNT; area++)
+    for (int area = 0; area < SC_AREA_COUNT; area++)
         if (buffers->areas[area].memory)
             buffers->device->driver->release(buffers->device, buffers->areas[area].memory);
+    if (buffers->owner)
+        *buffers = (sc_buffers){0};
     if (buffers->stream)
         buffers->device->driver->stream_destroy(buffers->device, buffers->stream);
     if (buffers->generator)
@@ -113,6 +119,7 @@ static shapecut_status draw_sample(sc_generator *generator, sc_sample *sample) {
 }
 
 shapecut_status sc_buffers_sample(sc_buffers *buffers, const sc_format *format, sc_sample *sample) {
+    buffers = buffers->owner ? buffers->owner : buffers;
     for (size_t i = 0; i < buffers->samples.count; i++)
         if (strcmp(buffers->samples.items[i].format.name, format->name) == 0) {
             *sample = buffers->samples.items[i];

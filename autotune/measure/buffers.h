@@ -14,8 +14,9 @@ typedef enum {
     SC_AREA_GAINS,
     SC_AREA_RESIDUAL,
     SC_AREA_Y,
-    SC_AREA_COUNT = SC_MAX_OPERANDS
 } sc_area;
+
+enum { SC_AREA_COUNT = SC_MAX_OPERANDS };
 
 /* Random blocks of a format, and their exact values. */
 typedef struct {
@@ -27,7 +28,8 @@ typedef struct {
 } sc_sample;
 
 /* Starts as {0}. */
-typedef struct {
+typedef struct sc_buffers {
+    struct sc_buffers *owner; /* of all but the memory, or NULL */
     sc_generator *generator;
     shapecut_context *context; /* holds no pack, but keeps the GPU's context alive between candidates */
     const sc_device *device;
@@ -43,6 +45,10 @@ typedef struct {
 
 /* `device` is as in shapecut_options. Call sc_buffers_close whatever this returns. */
 shapecut_status sc_buffers_open(const char *device, const sc_strings *template_folders, sc_buffers *buffers);
+
+/* Makes buffers with memory of their own, on the owner's device and stream. Close them before the owner. */
+void sc_buffers_share(sc_buffers *owner, sc_buffers *buffers);
+
 void sc_buffers_close(sc_buffers *buffers);
 
 /* Device memory that is valid until the area is next asked for. */

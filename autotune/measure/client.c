@@ -8,6 +8,8 @@
 /* For what no candidate has a part in: starting the driver, filling memory, loading cuBLAS. */
 static const double SET_UP_SECONDS = 600;
 
+static const double LEAST_TIME_LIMIT = 10;
+
 static const char *text_of(const sc_message *reply, const char *key) {
     const char *text = json_string_value(json_object_get(reply->fields, key));
     return text ? text : "";
@@ -94,35 +96,29 @@ shapecut_status sc_client_open(sc_client *client) {
     return status;
 }
 
-/* A request of its own, so that no candidate is blamed for it. The worker keeps a fixture that still serves.
- */
-static shapecut_status prepare(sc_client *client, const sc_request *request, const char *problem) {
+/* A request of its own, so that no candidate is blamed for it. The worker keeps operands that still serve.
+ * Takes over `fields`. */
+static shapecut_status prepare(sc_client *client, json_t *fields) {
     sc_message reply = {0};
     shapecut_status status = client->worker ? SHAPECUT_OK : start(client, &reply);
     sc_message_free(&reply);
-    reply = (sc_message){0};
     if (status == SHAPECUT_OK)
-        status = set_up(client,
-                        json_pack("{ss ss sb sb}", "do", "prepare", "problem", problem, "time",
-                                  (int)request->time, "cublas", request->subject != SC_SUBJECT_PACK),
-                        "preparing the operands", &reply);
+        status = set_up(client, fields, "preparing the operands", &reply);
+    else
+        json_decref(fields);
     sc_message_free(&reply);
     return status;
 }
 
-static double time_limit(const sc_client *client, const sc_request *request) {
-    if (request->seconds > 0)
-        return request->seconds;
-    if (request->subject != SC_SUBJECT_PACK)
-        return SET_UP_SECONDS;
-    const sc_problem *problem = request->problem;
+/* What is added to the time limit for a large problem. */
+static double seconds_for_size(const sc_client *client, const sc_problem *problem) {
     double work = 1;
     for (int i = 0; i < problem->op->key_count; i++) {
         const double number = (double)problem->values[i].number;
         const sc_key_kind kind = problem->op->keys[i].kind;
         work *= kind == SC_DIMENSION ? fmax(1, number) : kind == SC_TUNED_SIZE ? 1 + number / 8 : 1;
     }
-    return 10 + work * (client->emulated ? 1e-5 : 1e-9);
+    return work * (client->emulated ? 1e-5 : 1e-9);
 }
 
 static shapecut_status take_reading(const sc_message *reply, sc_reading *reading) {
@@ -138,18 +134,21 @@ static shapecut_status take_reading(const sc_message *reply, sc_reading *reading
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_client_measure(sc_client *client, const sc_request *request, sc_reading *reading) {
-    *reading = (sc_reading){0};
-    const sc_spelling problem = sc_problem_spell(request->problem);
-    SC_TRY(prepare(client, request, problem.text));
-    const double limit = time_limit(client, request);
+/* Takes over `fields`, which say what to measure, and adds how. `limit` applies unless the request has its
+ * own. */
+static shapecut_status measure(sc_client *client, json_t *fields, const sc_request *request, double limit,
+                               sc_reading *reading, sc_strings *kernels) {
+    limit = request->seconds > 0 ? request->seconds : limit;
     const double seconds = request->deadline > 0 ? fmin(limit, request->deadline - sc_now()) : limit;
     reading->cut_short = seconds <= 0;
-    if (reading->cut_short)
+    if (reading->cut_short) {
+        json_decref(fields);
         return SHAPECUT_OK;
-    json_t *fields = json_pack("{ss ss si sb sb sb sf}", "do", "measure", "problem", problem.text, "subject",
-                               (int)request->subject, "verify", (int)request->verify, "outliers",
-                               (int)request->outliers, "time", (int)request->time, "leader", request->leader);
+    }
+    json_object_set_new(fields, "verify", json_boolean(request->verify));
+    json_object_set_new(fields, "outliers", json_boolean(request->outliers));
+    json_object_set_new(fields, "time", json_boolean(request->time));
+    json_object_set_new(fields, "leader", json_real(request->leader));
     sc_message reply = {0};
     shapecut_status status = SHAPECUT_OK;
     const sc_worker_outcome outcome = ask(client, fields, request->pack, seconds, &reply);
@@ -158,7 +157,64 @@ shapecut_status sc_client_measure(sc_client *client, const sc_request *request, 
     else
         sc_result_reject(&reading->result, outcome == SC_WORKER_CRASHED ? SC_CRASHED : SC_TIMED_OUT,
                          shapecut_last_error());
+    const json_t *names = json_object_get(reply.fields, "kernels");
+    for (size_t i = 0; kernels && i < json_array_size(names); i++)
+        sc_strings_add(kernels, json_string_value(json_array_get(names, i)));
     reading->cut_short = outcome == SC_WORKER_TIMED_OUT && seconds < limit;
     sc_message_free(&reply);
+    return status;
+}
+
+shapecut_status sc_client_measure(sc_client *client, const sc_request *request, sc_reading *reading) {
+    *reading = (sc_reading){0};
+    const sc_spelling problem = sc_problem_spell(request->problem);
+    const bool is_peer = request->subject != SC_SUBJECT_PACK;
+    SC_TRY(prepare(client, json_pack("{ss ss sb sb}", "do", "prepare", "problem", problem.text, "time",
+                                     (int)request->time, "cublas", (int)is_peer)));
+    const double limit =
+        is_peer ? SET_UP_SECONDS : LEAST_TIME_LIMIT + seconds_for_size(client, request->problem);
+    json_t *fields =
+        json_pack("{ss ss si}", "do", "measure", "problem", problem.text, "subject", (int)request->subject);
+    return measure(client, fields, request, limit, reading, NULL);
+}
+
+static json_t *describe_sequence(const sc_sequence *sequence) {
+    json_t *problems = json_array(), *launches = json_array();
+    for (size_t i = 0; i < sequence->shapes.count; i++)
+        json_array_append_new(problems,
+                              json_string(sc_problem_spell(&sequence->shapes.items[i].problem).text));
+    for (size_t i = 0; i < sequence->launches.count; i++)
+        json_array_append_new(launches, json_integer((json_int_t)sequence->launches.items[i]));
+    return json_pack("{ss so so}", "do", "prepare_sequence", "problems", problems, "launches", launches);
+}
+
+/* The packs travel one after another in the payload, and their sizes in the fields. A deadline only keeps a
+ * measurement from starting: ending one would cost the worker, and with it the operands of the whole
+ * sequence. */
+shapecut_status sc_client_measure_sequence(sc_client *client, const sc_sequence *sequence,
+                                           const sc_buffer *const *packs, size_t pack_count,
+                                           const sc_request *request, sc_reading *reading,
+                                           sc_strings *kernels) {
+    *reading = (sc_reading){.cut_short = request->deadline > 0 && sc_now() >= request->deadline};
+    if (reading->cut_short)
+        return SHAPECUT_OK;
+    SC_TRY(prepare(client, describe_sequence(sequence)));
+    double limit = LEAST_TIME_LIMIT;
+    for (const sc_shape *shape = sequence->shapes.items;
+         shape < sequence->shapes.items + sequence->shapes.count; shape++)
+        limit += (double)shape->count * seconds_for_size(client, &shape->problem);
+    sc_buffer payload = {0};
+    json_t *sizes = json_array();
+    for (size_t i = 0; i < pack_count; i++) {
+        sc_buffer_append(&payload, packs[i]->data, packs[i]->size);
+        json_array_append_new(sizes, json_integer((json_int_t)packs[i]->size));
+    }
+    sc_request whole = *request;
+    whole.pack = &payload;
+    whole.deadline = 0;
+    const shapecut_status status =
+        measure(client, json_pack("{ss so}", "do", "measure_sequence", "packs", sizes), &whole, limit,
+                reading, kernels);
+    sc_buffer_free(&payload);
     return status;
 }

@@ -4,6 +4,7 @@
 #define SC_CLIENT_H
 
 #include "autotune/db/row.h"
+#include "gen/shapes/sequence.h"
 #include "gen/support/worker.h"
 
 /* Starts as {0}, then the first three fields are set. */
@@ -43,6 +44,14 @@ typedef struct {
 
 /* Whatever the kernel does ends up in the reading. A failure means that the problem cannot be measured. */
 shapecut_status sc_client_measure(sc_client *client, const sc_request *request, sc_reading *reading);
+
+/* The same for one cycle of a sequence, with the kernels that the runtime picks from these packs. The
+ * request's problem and pack are not used. `kernels` may be NULL, or gets the name of each problem's kernel.
+ */
+shapecut_status sc_client_measure_sequence(sc_client *client, const sc_sequence *sequence,
+                                           const sc_buffer *const *packs, size_t pack_count,
+                                           const sc_request *request, sc_reading *reading,
+                                           sc_strings *kernels);
 
 /* The body of "shapecut worker measure". */
 int sc_measure_worker_main(void);

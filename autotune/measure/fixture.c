@@ -23,17 +23,21 @@ shapecut_status sc_fixture_can_verify(sc_generator *generator, const sc_problem 
     return SHAPECUT_OK;
 }
 
+size_t sc_rotated_bytes(const sc_device *device) {
+    const size_t least = strncmp(device->arch, "gfx", 3) == 0 ? ROTATED_BYTES_AMD : ROTATED_BYTES;
+    return least > 4 * device->cache_bytes ? least : 4 * device->cache_bytes;
+}
+
 size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes) {
-    if (!fixture->rotates || !bytes)
+    if (!bytes)
         return 1;
-    const sc_device *device = fixture->buffers->device;
-    size_t total = strncmp(device->arch, "gfx", 3) == 0 ? ROTATED_BYTES_AMD : ROTATED_BYTES;
-    if (total < 4 * device->cache_bytes)
-        total = 4 * device->cache_bytes;
-    const size_t copies = total / bytes + 1;
-    if (copies > MOST_COPIES)
-        return MOST_COPIES;
-    return copies < 2 ? 2 : copies;
+    const size_t enough = sc_rotated_bytes(fixture->buffers->device) / bytes + 1;
+    const size_t copies = enough < 2 ? 2 : enough > MOST_COPIES ? MOST_COPIES : enough;
+    return copies < fixture->most_copies ? copies : fixture->most_copies;
+}
+
+shapecut_status sc_launch_plan(const void *plan, const sc_fixture *fixture, size_t copy) {
+    return fixture->op->launch(fixture, plan, copy);
 }
 
 shapecut_status sc_fixture_add_output(sc_fixture *fixture, sc_area area, sc_output output) {
@@ -74,13 +78,13 @@ bool sc_fixture_is_empty(const sc_fixture *fixture) {
     return false;
 }
 
-shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, bool timed,
+shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, size_t most_copies,
                                    sc_fixture *fixture) {
     *fixture = (sc_fixture){
         .buffers = buffers,
         .op = find_op(problem),
         .problem = *problem,
-        .rotates = timed && !buffers->device->driver->emulated,
+        .most_copies = buffers->device->driver->emulated ? 1 : most_copies,
         .guard_bytes = buffers->exact ? 0 : SC_GUARD_BYTES,
     };
     SC_TRY(sc_generator_facts(buffers->generator, problem, &fixture->facts));

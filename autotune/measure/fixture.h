@@ -54,8 +54,7 @@ struct sc_fixture {
     void *state; /* the op's own */
     sc_problem problem;
     sc_facts facts;
-    bool rotates; /* there are enough copies of the inputs to push each other out of the caches */
-    size_t copies, draws;
+    size_t copies, most_copies, draws;
     sc_input weights, x; /* of a product, for its peers */
     sc_output outputs[SC_MAX_OPERANDS];
     size_t output_count, guard_bytes;
@@ -64,13 +63,17 @@ struct sc_fixture {
 /* Fails with SHAPECUT_ERROR_INVALID if there is no reference for the problem's op. */
 shapecut_status sc_fixture_can_verify(sc_generator *generator, const sc_problem *problem);
 
-/* The buffers hold one fixture at a time. Call sc_fixture_free whatever this returns. */
-shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, bool timed,
+/* The fixture gets enough copies of its inputs to push each other out of the caches, but at most `most_copies`. The
+ * buffers hold one fixture at a time. Call sc_fixture_free whatever this returns. */
+shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, size_t most_copies,
                                    sc_fixture *fixture);
 void sc_fixture_free(sc_fixture *fixture);
 
 /* Whether an output has no elements, so that there is nothing to time. */
 bool sc_fixture_is_empty(const sc_fixture *fixture);
+
+/* How many bytes a timed graph must read for none of them to be in a cache at its next replay. */
+size_t sc_rotated_bytes(const sc_device *device);
 
 /* For the two kinds of fixture. */
 size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes); /* of inputs of this size */
@@ -84,5 +87,8 @@ typedef struct {
     shapecut_status (*launch)(const void *state, const sc_fixture *fixture, size_t copy);
     const void *state;
 } sc_launcher;
+
+/* The launcher whose state is a plan. */
+shapecut_status sc_launch_plan(const void *plan, const sc_fixture *fixture, size_t copy);
 
 #endif

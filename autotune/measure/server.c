@@ -1,6 +1,7 @@
 /* The child's side of a client. Every kernel runs through the runtime, just as it will in production. */
 #include "autotune/measure/client.h"
 #include "autotune/measure/cublas.h"
+#include "autotune/measure/cycle.h"
 #include "autotune/measure/timing.h"
 #include "autotune/measure/verify.h"
 
@@ -11,6 +12,8 @@ typedef struct {
     sc_fixture fixture;
     bool prepared, timed;
     sc_cublas *blas;
+    sc_cycle cycle;
+    json_t *cycle_request; /* that `cycle` was prepared for, or NULL */
 } measurer;
 
 static bool flag_of(const sc_message *request, const char *key) {
@@ -79,19 +82,15 @@ static shapecut_status prepare(measurer *state, const sc_message *request) {
         return SHAPECUT_OK;
     state->prepared = false;
     sc_fixture_free(&state->fixture);
-    SC_TRY(sc_fixture_prepare(&state->buffers, &problem, timed, &state->fixture));
+    SC_TRY(sc_fixture_prepare(&state->buffers, &problem, timed ? SIZE_MAX : 1, &state->fixture));
     state->prepared = true;
     state->timed = timed;
     return SHAPECUT_OK;
 }
 
-static shapecut_status launch_plan(const void *plan, const sc_fixture *fixture, size_t copy) {
-    return fixture->op->launch(fixture, plan, copy);
-}
-
 static shapecut_status run_plan(sc_fixture *fixture, const shapecut_plan *plan, const sc_message *request,
                                 sc_message *reply, sc_result *result) {
-    const sc_launcher launcher = {launch_plan, plan};
+    const sc_launcher launcher = {sc_launch_plan, plan};
     const bool verify = flag_of(request, "verify");
     const char *label = NULL;
     SC_TRY(fixture->op->kernel(fixture, plan, &label));
@@ -105,12 +104,16 @@ static shapecut_status run_plan(sc_fixture *fixture, const shapecut_plan *plan, 
 }
 
 /* A context of its own, so that the candidate's kernels are unloaded when it is done. */
+static shapecut_status open_context(const measurer *state, shapecut_context **context) {
+    const shapecut_options options = {sizeof options, state->buffers.device_option, .no_builtin_pack = 1};
+    return shapecut_open(&options, context);
+}
+
 static shapecut_status run_pack(measurer *state, const sc_message *request, sc_message *reply,
                                 sc_result *result) {
-    const shapecut_options options = {sizeof options, state->buffers.device_option, .no_builtin_pack = 1};
     shapecut_context *context = NULL;
     shapecut_plan *plan = NULL;
-    SC_TRY(shapecut_open(&options, &context));
+    SC_TRY(open_context(state, &context));
     shapecut_status status = shapecut_add_pack(context, request->payload.data, request->payload.size);
     if (status == SHAPECUT_OK)
         status = shapecut_plan_text(context, text_of(request, "problem"), &plan);
@@ -129,6 +132,16 @@ static bool is_ruined(const sc_buffers *buffers) {
            buffers->device->driver->synchronise(buffers->device, buffers->stream) != SHAPECUT_OK;
 }
 
+static void report(const measurer *state, sc_result result, sc_message *reply) {
+    if (result.verdict == SC_REFUSED && is_ruined(&state->buffers))
+        result.verdict = SC_CRASHED;
+    set_text(reply, "verdict", sc_verdict_name(result.verdict));
+    set_text(reply, "reason", result.reason);
+    set_number(reply, "microseconds", result.microseconds);
+    set_number(reply, "spread", result.spread);
+    set_number(reply, "error", result.error);
+}
+
 static shapecut_status measure(measurer *state, const sc_message *request, sc_message *reply) {
     const sc_subject subject = (sc_subject)json_integer_value(json_object_get(request->fields, "subject"));
     sc_result result = {0};
@@ -139,13 +152,61 @@ static shapecut_status measure(measurer *state, const sc_message *request, sc_me
         sc_result_reject(&result, SC_REFUSED, shapecut_last_error());
     if (!sc_verdict_is_right(result.verdict))
         state->prepared = false; /* it may have written anywhere */
-    if (result.verdict == SC_REFUSED && is_ruined(&state->buffers))
-        result.verdict = SC_CRASHED;
-    set_text(reply, "verdict", sc_verdict_name(result.verdict));
-    set_text(reply, "reason", result.reason);
-    set_number(reply, "microseconds", result.microseconds);
-    set_number(reply, "spread", result.spread);
-    set_number(reply, "error", result.error);
+    report(state, result, reply);
+    return SHAPECUT_OK;
+}
+
+static void forget_cycle(measurer *state) {
+    sc_cycle_free(&state->cycle);
+    json_decref(state->cycle_request);
+    state->cycle_request = NULL;
+}
+
+static shapecut_status prepare_sequence(measurer *state, const sc_message *request) {
+    if (json_equal(state->cycle_request, request->fields))
+        return SHAPECUT_OK;
+    forget_cycle(state);
+    const json_t *problems = json_object_get(request->fields, "problems");
+    const json_t *launches = json_object_get(request->fields, "launches");
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        SC_TRY(sc_problem_parse(json_string_value(json_array_get(problems, i)),
+                                &SC_PUSH(&state->cycle.members)->problem));
+    for (size_t i = 0; i < json_array_size(launches); i++)
+        *SC_PUSH(&state->cycle.launches) = (size_t)json_integer_value(json_array_get(launches, i));
+    SC_TRY(sc_cycle_prepare(&state->buffers, &state->cycle));
+    state->cycle_request = json_incref(request->fields);
+    return SHAPECUT_OK;
+}
+
+static shapecut_status run_cycle(sc_cycle *cycle, shapecut_context *context, const sc_message *request,
+                                 sc_result *result, sc_strings *kernels) {
+    const json_t *sizes = json_object_get(request->fields, "packs");
+    for (size_t i = 0, at = 0; i < json_array_size(sizes); i++) {
+        const size_t size = (size_t)json_integer_value(json_array_get(sizes, i));
+        SC_TRY(shapecut_add_pack(context, request->payload.data + at, size));
+        at += size;
+    }
+    const sc_rigour rigour = {.outliers = flag_of(request, "outliers")};
+    const double leader = json_number_value(json_object_get(request->fields, "leader"));
+    return sc_cycle_run(cycle, context, flag_of(request, "verify") ? &rigour : NULL, leader, result, kernels);
+}
+
+static shapecut_status measure_sequence(measurer *state, const sc_message *request, sc_message *reply) {
+    shapecut_context *context = NULL;
+    SC_TRY(open_context(state, &context));
+    sc_result result = {0};
+    sc_strings kernels = {0};
+    if (run_cycle(&state->cycle, context, request, &result, &kernels) != SHAPECUT_OK)
+        sc_result_reject(&result, SC_REFUSED, shapecut_last_error());
+    shapecut_close(context);
+    json_t *names = json_array();
+    for (size_t i = 0; i < kernels.count; i++)
+        json_array_append_new(names, json_string(kernels.items[i]));
+    json_object_set_new(reply->fields, "kernels", names);
+    sc_strings_free(&kernels);
+    if (!sc_verdict_is_right(result.verdict))
+        forget_cycle(state); /* it may have written anywhere */
+    report(state, result, reply);
     return SHAPECUT_OK;
 }
 
@@ -159,6 +220,10 @@ static void answer(void *context, const sc_message *request, sc_message *reply) 
         status = prepare(state, request);
     else if (task && strcmp(task, "measure") == 0 && state->prepared)
         status = measure(state, request, reply);
+    else if (task && strcmp(task, "prepare_sequence") == 0 && state->buffers.generator)
+        status = prepare_sequence(state, request);
+    else if (task && strcmp(task, "measure_sequence") == 0 && state->cycle_request)
+        status = measure_sequence(state, request, reply);
     else
         status = sc_invalid("the measuring process got a request out of turn");
     set_number(reply, "status", status);
@@ -171,6 +236,7 @@ int sc_measure_worker_main(void) {
     measurer state = {0};
     const int code = sc_worker_serve(answer, &state);
     sc_cublas_close(state.blas);
+    forget_cycle(&state);
     sc_fixture_free(&state.fixture);
     sc_buffers_close(&state.buffers);
     return code;

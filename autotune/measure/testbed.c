@@ -50,22 +50,31 @@ static shapecut_status make_pack(const sc_testbed *testbed, sc_candidate *candid
     return status;
 }
 
-shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *client, sc_candidate *candidate,
-                                     sc_request request, sc_reading *reading) {
+shapecut_status sc_candidate_build(const sc_testbed *testbed, sc_candidate *candidate, double deadline,
+                                   sc_reading *reading) {
     *reading = (sc_reading){0};
-    while (candidate->job && request.deadline > 0 && !sc_job_wait(candidate->job, 0.05)) {
-        reading->cut_short = sc_now() >= request.deadline;
+    while (candidate->job && deadline > 0 && !sc_job_wait(candidate->job, 0.05)) {
+        reading->cut_short = sc_now() >= deadline;
         if (reading->cut_short)
             return SHAPECUT_OK;
     }
-    const shapecut_status status = candidate->job ? make_pack(testbed, candidate) : SHAPECUT_OK;
+    const bool was_compiling = candidate->job;
+    const shapecut_status status = was_compiling ? make_pack(testbed, candidate) : SHAPECUT_OK;
     if (status == SHAPECUT_ERROR_NO_MEMORY)
         return status;
-    if (status != SHAPECUT_OK) {
-        candidate->unbuilt = status != SHAPECUT_ERROR_INVALID;
-        sc_result_reject(&reading->result, SC_REFUSED, shapecut_last_error());
+    if (was_compiling)
+        candidate->unbuilt = status != SHAPECUT_OK && status != SHAPECUT_ERROR_INVALID;
+    if (!candidate->pack.size)
+        sc_result_reject(&reading->result, SC_REFUSED,
+                         was_compiling ? shapecut_last_error() : "it did not compile");
+    return SHAPECUT_OK;
+}
+
+shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *client, sc_candidate *candidate,
+                                     sc_request request, sc_reading *reading) {
+    SC_TRY(sc_candidate_build(testbed, candidate, request.deadline, reading));
+    if (!candidate->pack.size)
         return SHAPECUT_OK;
-    }
     request.problem = candidate->problem;
     request.pack = &candidate->pack;
     return sc_client_measure(client, &request, reading);
@@ -148,4 +157,13 @@ double sc_testbed_floor(const sc_testbed *testbed, const sc_problem *problem, do
     const bool known =
         bandwidth > 0 && sc_generator_facts(testbed->generator, problem, &facts) == SHAPECUT_OK;
     return known ? facts.bytes / bandwidth : 0;
+}
+
+double sc_testbed_sequence_floor(const sc_testbed *testbed, const sc_sequence *sequence, double bandwidth) {
+    double sum = 0;
+    for (size_t i = 0; i < sequence->shapes.count; i++) {
+        const sc_shape *shape = &sequence->shapes.items[i];
+        sum += (double)shape->count * sc_testbed_floor(testbed, &shape->problem, bandwidth);
+    }
+    return sum;
 }

@@ -34,6 +34,11 @@ typedef struct {
 shapecut_status sc_candidate_begin(const sc_testbed *testbed, const sc_problem *problem, const char *variant,
                                    sc_candidate *candidate);
 
+/* Waits for the compiler and makes the candidate's pack, unless it has one. If it still has none, the reading
+ * says why: the deadline came first, or the code does not compile. */
+shapecut_status sc_candidate_build(const sc_testbed *testbed, sc_candidate *candidate, double deadline,
+                                   sc_reading *reading);
+
 /* On any thread: waits for the compiler if need be, then measures. The request's problem and pack are set
  * here. Code that does not compile gets a verdict, like any other fault of the candidate's. */
 shapecut_status sc_candidate_measure(const sc_testbed *testbed, sc_client *client, sc_candidate *candidate,
@@ -62,5 +67,6 @@ shapecut_status sc_testbed_bandwidth(sc_testbed *testbed, double *bandwidth);
 
 /* The time in which a problem's bytes can move at that rate; 0 if either is unknown. */
 double sc_testbed_floor(const sc_testbed *testbed, const sc_problem *problem, double bandwidth);
+double sc_testbed_sequence_floor(const sc_testbed *testbed, const sc_sequence *sequence, double bandwidth);
 
 #endif

@@ -9,6 +9,16 @@
  * none, is timed once and gets the verdict SC_DROPPED. */
 shapecut_status sc_time(const sc_fixture *fixture, sc_launcher launcher, double leader, sc_result *result);
 
+/* Launches that are timed together, and that do the same work `repeats` times. */
+typedef struct {
+    shapecut_status (*launch)(const void *state);
+    const void *state;
+    size_t repeats;
+} sc_work;
+
+/* As sc_time, for one repeat of the work. */
+shapecut_status sc_time_work(const sc_buffers *buffers, sc_work work, double leader, sc_result *result);
+
 /* Sorts the times, and sets the result to their median and to the spread of their middle half. */
 void sc_summarise_times(double *times, size_t count, sc_result *result);
 

@@ -9,6 +9,13 @@
 /* Without the upper limit, one disturbed timing would shield an incumbent from any challenger. */
 static const double LEAST_NOISE = 0.005, MOST_NOISE = 0.1;
 
+const char *sc_standing_name(sc_standing standing) {
+    static const char *const names[] = {
+        [SC_UNOPENED] = "not reached", [SC_RUNNING] = "running",      [SC_WON] = "tuned",  [SC_KEPT] = "kept",
+        [SC_CUT_SHORT] = "partial",    [SC_ONLY_GENERAL] = "general", [SC_LOST] = "failed"};
+    return names[standing];
+}
+
 bool sc_unseats(const sc_result *challenger, const sc_result *incumbent) {
     const double noise = fmin(MOST_NOISE, fmax(LEAST_NOISE, fmax(challenger->spread, incumbent->spread)));
     return challenger->microseconds * (1 + noise) < incumbent->microseconds;
@@ -43,19 +50,18 @@ static size_t restrict_space(sc_problem_search *search, const sc_search_options 
     return allowed;
 }
 
-static bool is_fresh(const sc_problem_search *search, const sc_testbed *testbed, const sc_row *row) {
+bool sc_search_row_is_fresh(const sc_testbed *testbed, const sc_problem *problem, const sc_row *row) {
     return strcmp(row->driver, testbed->client.device.driver_version) == 0 &&
            strcmp(row->compiler, testbed->compiler_identity) == 0 &&
            strcmp(row->source.hex,
-                  sc_variant_hash(testbed->generator, &search->shape->problem, &testbed->target, row->variant)
-                      .hex) == 0;
+                  sc_variant_hash(testbed->generator, problem, &testbed->target, row->variant).hex) == 0;
 }
 
 static void recall_trial(sc_problem_search *search, const sc_search_options *options, const sc_row *trial) {
     const size_t point = sc_space_find(&search->strategy.space, trial->variant);
     if (trial->result.verdict == SC_STALE)
         return;
-    if (point == SC_NOWHERE || !is_fresh(search, options->testbed, trial)) {
+    if (point == SC_NOWHERE || !sc_search_row_is_fresh(options->testbed, &search->shape->problem, trial)) {
         *SC_PUSH(&search->stale) = *trial;
         search->found_stale++;
     } else if (!options->force &&
@@ -69,7 +75,7 @@ static void keep_if_settled(sc_problem_search *search, const sc_search_options *
     const size_t point = search->strategy.incumbent;
     if (options->force || search->stale.count || point == SC_NOWHERE ||
         winner->result.verdict != SC_SETTLED || strcmp(winner->search.hex, search->scope.hex) != 0 ||
-        !is_fresh(search, options->testbed, winner))
+        !sc_search_row_is_fresh(options->testbed, &search->shape->problem, winner))
         return;
     search->standing = SC_KEPT;
     search->winner = point;

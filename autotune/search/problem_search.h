@@ -31,6 +31,8 @@ typedef enum {
     SC_LOST,         /* see `failure` */
 } sc_standing;
 
+const char *sc_standing_name(sc_standing standing);
+
 /* Starts as {0}, then `shape` is set. */
 typedef struct {
     const sc_shape *shape;
@@ -68,6 +70,9 @@ const sc_result *sc_problem_search_winner(const sc_problem_search *search);
 /* A row for a result that has just been measured. */
 sc_row sc_search_row(const sc_search_options *options, const sc_problem *problem, const char *variant,
                      sc_hash source, const sc_result *result);
+
+/* Whether the source, the compiler and the driver are still those that the row was measured with. */
+bool sc_search_row_is_fresh(const sc_testbed *testbed, const sc_problem *problem, const sc_row *row);
 
 /* Whether the challenger is faster by more than the noise in their times. */
 bool sc_unseats(const sc_result *challenger, const sc_result *incumbent);

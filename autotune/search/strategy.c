@@ -212,15 +212,20 @@ void sc_strategy_propose(sc_strategy *strategy, const sc_indices *seeds, size_t 
     }
 }
 
+void sc_strategy_fastest(const sc_strategy *strategy, size_t most, double reach, sc_indices *points) {
+    const sc_entry *entries = strategy->entries;
+    while (points->count < most) {
+        const size_t next = fastest(strategy, SC_NOWHERE, points);
+        if (next == SC_NOWHERE ||
+            (points->count && entries[next].microseconds > reach * entries[points->items[0]].microseconds))
+            break;
+        *SC_PUSH(points) = next;
+    }
+}
+
 void sc_strategy_finalists(const sc_strategy *strategy, sc_indices *finalists) {
     const sc_entry *entries = strategy->entries;
-    for (int i = 0; i < FINALISTS; i++) {
-        const size_t next = fastest(strategy, SC_NOWHERE, finalists);
-        if (next == SC_NOWHERE ||
-            (i && entries[next].microseconds > CLOSE_FINISH * entries[finalists->items[0]].microseconds))
-            break;
-        *SC_PUSH(finalists) = next;
-    }
+    sc_strategy_fastest(strategy, FINALISTS, CLOSE_FINISH, finalists);
     const size_t seeded[] = {strategy->incumbent, 0};
     for (size_t i = 0; i < SC_COUNT(seeded); i++)
         if (seeded[i] != SC_NOWHERE && entries[seeded[i]].microseconds > 0 && !holds(finalists, seeded[i]))

@@ -37,6 +37,10 @@ size_t sc_strategy_tried(const sc_strategy *strategy);
 /* The fastest point, or SC_NOWHERE if none is right. */
 size_t sc_strategy_leader(const sc_strategy *strategy);
 
+/* Fills an empty list with up to `most` points, the fastest first, that take at most `reach` times as long as
+ * it. */
+void sc_strategy_fastest(const sc_strategy *strategy, size_t most, double reach, sc_indices *points);
+
 /* Fills an empty list with the few fastest points, the incumbent, and the default, against which the gain is
  * reported. */
 void sc_strategy_finalists(const sc_strategy *strategy, sc_indices *finalists);

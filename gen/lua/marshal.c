@@ -238,6 +238,8 @@ static void read_launch(lua_State *lua, sc_launch *launch) {
     launch->shared_bytes = read_u32(lua, "shared_bytes");
     launch->cluster = read_u32(lua, "cluster");
     launch->waits = read_flag(lua, "waits");
+    launch->has_carveout = read_flag(lua, "has_carveout");
+    launch->carveout = launch->has_carveout ? read_u32(lua, "carveout") : 0;
     const uint32_t axes = push_list(lua, "grid", SC_COUNT(launch->grid));
     for (size_t i = 0; i < axes && sc_push_element(lua, i); i++, lua_pop(lua, 1))
         /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): push_list does not return a greater count */

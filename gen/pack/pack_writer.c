@@ -52,7 +52,11 @@ static void put_kernel(sc_buffer *out, const sc_rule *rule, uint32_t binary) {
     sc_put_u64(out, rule->nanoseconds);
     sc_put_u32(out, binary);
     sc_put_launch(out, &rule->launch);
-    sc_put_u32(out, 0); /* attributes */
+    sc_put_u32(out, rule->launch.has_carveout); /* the number of attributes */
+    if (rule->launch.has_carveout) {
+        sc_put_string(out, SC_CARVEOUT);
+        sc_put_u64(out, rule->launch.carveout);
+    }
 }
 
 void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_buffer *binary) {

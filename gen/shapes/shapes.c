@@ -40,7 +40,7 @@ sc_shape *sc_shapes_add(sc_shapes *shapes, const sc_problem *problem, const char
     if (2 * shapes->count >= shapes->index_size)
         grow_index(shapes);
     size_t *entry = index_entry(shapes, problem);
-    if (*entry && *entry <= shapes->count) {
+    if (*entry && *entry <= shapes->count && !shapes->keeps_repeats) {
         int64_t *total = &shapes->items[*entry - 1].count;
         if (__builtin_add_overflow(*total, count, total))
             *total = INT64_MAX;
@@ -50,6 +50,11 @@ sc_shape *sc_shapes_add(sc_shapes *shapes, const sc_problem *problem, const char
     *SC_PUSH(shapes) = shape;
     *entry = shapes->count;
     return &shapes->items[*entry - 1];
+}
+
+const sc_shape *sc_shapes_find(const sc_shapes *shapes, const sc_problem *problem) {
+    const size_t entry = shapes->index ? *index_entry(shapes, problem) : 0;
+    return entry && entry <= shapes->count ? &shapes->items[entry - 1] : NULL;
 }
 
 void sc_shapes_free(sc_shapes *shapes) {
@@ -207,7 +212,7 @@ static const sc_table_kind shape_list = {.what = "a shape list",
 
 /* Reads `bytes`, or the file if they are NULL. Nothing of a faulty list is kept. */
 static shapecut_status read_list(const char *path, const char *bytes, size_t size, sc_shapes *shapes) {
-    list_reader reader = {0};
+    list_reader reader = {.shapes.keeps_repeats = shapes->keeps_repeats};
     sc_table_reader table = {.kind = &shape_list, .path = path, .state = &reader};
     shapecut_status status =
         bytes ? sc_table_reader_open_bytes(&table, bytes, size) : sc_table_reader_open(&table);

@@ -19,12 +19,16 @@ typedef struct {
     sc_shape *items;
     size_t count, capacity;
     size_t *index, index_size; /* a hash table of positions in `items`, each plus one */
+    bool keeps_repeats;        /* set this first to have each addition be an entry of its own */
     sc_strings notes;          /* on what reading has ignored */
 } sc_shapes;
 
 /* Returns the entry, which moves with the next call. */
 sc_shape *sc_shapes_add(sc_shapes *shapes, const sc_problem *problem, const char *name, const char *origin,
                         int64_t count);
+
+/* An entry for the problem, or NULL. */
+const sc_shape *sc_shapes_find(const sc_shapes *shapes, const sc_problem *problem);
 
 /* Both fail with SHAPECUT_ERROR_INVALID and a message of the form "file:line: cause". */
 shapecut_status sc_shapes_read(const char *path, sc_shapes *shapes);

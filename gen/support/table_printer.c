@@ -6,6 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+void sc_table_printer_header(sc_table_printer *printer, const char *const *titles, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        sc_strings_add(&printer->cells, titles[i]);
+    sc_table_printer_end_row(printer);
+}
+
 void sc_table_printer_cell(sc_table_printer *printer, const char *format, ...) {
     char text[1024];
     va_list args;

@@ -10,6 +10,7 @@ typedef struct {
     size_t columns;
 } sc_table_printer;
 
+void sc_table_printer_header(sc_table_printer *printer, const char *const *titles, size_t count);
 void sc_table_printer_cell(sc_table_printer *printer, const char *format, ...) SC_PRINTF(2, 3);
 
 /* A number with two decimals, or "-" unless it is above 0. */

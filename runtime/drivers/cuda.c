@@ -203,6 +203,9 @@ static shapecut_status load_function(const sc_binary *binary, const sc_rule *rul
     if (status == SHAPECUT_OK)
         status = CALL(cuFuncSetAttribute, function->function, SC_CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                       (int)rule->launch.shared_bytes);
+    if (status == SHAPECUT_OK && rule->launch.has_carveout)
+        status = CALL(cuFuncSetAttribute, function->function, SC_CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                      (int)rule->launch.carveout);
     if (status != SHAPECUT_OK)
         cu.cuModuleUnload(function->module);
     return status;

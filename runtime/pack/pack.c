@@ -180,13 +180,20 @@ static void read_problem(reader *in, sc_problem *problem) {
 }
 
 /* Later versions may add ways to launch a kernel, and it must not be launched without them. */
-static void read_attributes(reader *in) {
+static void read_attributes(reader *in, sc_launch *launch) {
     enum { MOST_ATTRIBUTES = 64 };
     for (uint32_t left = read_at_most(in, MOST_ATTRIBUTES); left; left--) {
         const char *name = read_string(in, SC_WORD_BYTES);
-        read_u64(in);
-        sc_set_error("a kernel has the unknown attribute '%s'", name);
-        note_unknown(in);
+        const uint64_t value = read_u64(in);
+        if (strcmp(name, SC_CARVEOUT) != 0) {
+            sc_set_error("a kernel has the unknown attribute '%s'", name);
+            note_unknown(in);
+        } else if (value > SC_MAX_CARVEOUT) {
+            fault(in, "a carve-out is above 100 percent");
+        } else {
+            launch->has_carveout = true;
+            launch->carveout = (uint32_t)value;
+        }
     }
 }
 
@@ -217,7 +224,7 @@ static void read_rule(reader *in, sc_rule *rule) {
     const size_t start = in->at;
     if (kind == SC_KERNEL_RULE) {
         read_kernel(in, rule);
-        read_attributes(in);
+        read_attributes(in, &rule->launch);
     } else {
         take(in, bytes);
         sc_set_error("a rule is of the unknown kind %" PRIu32, kind);

@@ -18,7 +18,8 @@ static bool map_is_sound(const sc_map *map) {
 bool sc_launch_is_sound(const sc_launch *launch) {
     bool sound = launch->threads >= 1 && launch->threads <= SC_MAX_THREADS && launch->cluster >= 1 &&
                  launch->cluster <= SC_MAX_CLUSTER && launch->argument_count <= SC_MAX_ARGUMENTS &&
-                 launch->guard_count <= SC_MAX_GUARDS && launch->map_count <= SC_MAX_MAPS;
+                 launch->guard_count <= SC_MAX_GUARDS && launch->map_count <= SC_MAX_MAPS &&
+                 launch->carveout <= SC_MAX_CARVEOUT;
     for (int i = 0; sound && i < 3; i++)
         sound = launch->grid[i].per && launch->grid[i].most;
     for (uint32_t i = 0; sound && i < launch->guard_count; i++)

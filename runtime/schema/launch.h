@@ -5,7 +5,7 @@
 #include "runtime/schema/op.h"
 
 enum { SC_MAX_ARGUMENTS = 32, SC_MAX_GUARDS = 16, SC_MAX_THREADS = 1024, SC_MAX_CLUSTER = 8 };
-enum { SC_MAX_MAPS = 4, SC_MAX_MAP_RANK = 5, SC_MAX_BOX = 256 };
+enum { SC_MAX_MAPS = 4, SC_MAX_MAP_RANK = 5, SC_MAX_BOX = 256, SC_MAX_CARVEOUT = 100 };
 
 typedef struct {
     sc_slot slot;
@@ -37,12 +37,18 @@ typedef struct {
     uint32_t threads, shared_bytes;
     uint32_t cluster; /* blocks in a cluster; multiplies the first axis */
     bool waits;       /* holds a dependent-launch wait, so it may start early */
+    /* The percentage of an SM's L1 and shared memory that it asks to have as shared memory. */
+    bool has_carveout;
+    uint32_t carveout;
     sc_axis grid[3];
     uint32_t argument_count, guard_count, map_count;
     sc_slot arguments[SC_MAX_ARGUMENTS];
     sc_guard guards[SC_MAX_GUARDS];
     sc_map maps[SC_MAX_MAPS]; /* passed after the arguments */
 } sc_launch;
+
+/* The name of the carve-out, as an attribute in a pack and as a parameter of a variant. */
+#define SC_CARVEOUT "carveout"
 
 /* Whether the numbers are within the limits above, and no divisor is 0. */
 bool sc_launch_is_sound(const sc_launch *launch);

@@ -105,9 +105,12 @@ function emit.source(chosen)
         guards = emit.guards(launch.guards),
         maps = complete_maps(launch.maps),
         waits = target.has.dependent_launch and code:find("wait_for_previous()", 1, true) ~= nil,
+        has_carveout = chosen.carveout ~= nil,
+        carveout = chosen.carveout,
         code = code,
         header = render("core/header.cu.in", {
-            problem = job.problem.text, variant = variant.spell(family, chosen.parameters),
+            problem = job.problem.text,
+            variant = variant.spell(family, merge(chosen.parameters, { carveout = chosen.carveout })),
             template = family.template, arch = target.arch, launch = launch,
         }),
     })

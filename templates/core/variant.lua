@@ -15,6 +15,7 @@ local MOST_COMBINATIONS = 100000
 ---@field job table what the op makes of the problem and the target
 ---@field config table the parameters, and what the family derives from them
 ---@field launch table
+---@field carveout integer? the percentage of an SM's L1 and shared memory that the launch asks to have as shared memory
 
 ---@param family table
 ---@param parameters table<string, integer>
@@ -124,6 +125,14 @@ function variant.resolve(problem, target, text)
     if not family then
         return nil, parameters
     end
+    -- Any variant may have a carve-out. It changes the launch and not the code, so its family never sees it.
+    local carveout = parameters.carveout
+    parameters.carveout = nil
+    if carveout and target.language ~= "cuda" then
+        return nil, target.arch .. " has no carve-out"
+    elseif carveout and carveout > 100 then
+        return nil, ("carveout=%d is not a percentage"):format(carveout)
+    end
     local op = catalogue.op(problem.op)
     local ranges = merge(family.parameters, problem.general and op.general_parameters or {})
     local valid, reason = check_parameters(ranges, family, complete(family, parameters))
@@ -138,7 +147,8 @@ function variant.resolve(problem, target, text)
     if not valid then
         return nil, reason
     end
-    return configure(job, family, parameters)
+    local chosen, refusal = configure(job, family, parameters)
+    return chosen and merge(chosen, { carveout = carveout }), refusal
 end
 
 local function in_range(family, name, value)

@@ -1,0 +1,25 @@
+/* A cycle of launches, such as the products of a model's layers in the order in which they run. */
+#ifndef SC_SEQUENCE_H
+#define SC_SEQUENCE_H
+
+#include "gen/shapes/shapes.h"
+
+enum { SC_MOST_SEQUENCE_LAUNCHES = 16384, SC_MOST_SEQUENCE_PROBLEMS = 256 };
+
+/* Starts as {0}. */
+typedef struct {
+    char *name;               /* for people: "layer.csv batch=8" */
+    char id[17];              /* the same for every list that gives this cycle, wherever it starts */
+    sc_shapes shapes;         /* its distinct problems; a count is the problem's launches in the cycle */
+    SC_LIST(size_t) launches; /* positions in `shapes` */
+} sc_sequence;
+
+typedef SC_LIST(sc_sequence) sc_sequences;
+
+/* `rows` keeps its repeats. Neighbouring rows with the same count form a block, which is launched that many
+ * times: the rows a and b with count 2, then c with count 1, give a b a b c. Call sc_sequence_free in any
+ * case. */
+shapecut_status sc_sequence_make(const char *name, const sc_shapes *rows, sc_sequence *sequence);
+void sc_sequence_free(sc_sequence *sequence);
+
+#endif
