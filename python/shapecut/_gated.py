@@ -1,8 +1,9 @@
 """Launches the gated activations over the halves of rows."""
 
-from ._devices import find_device
-from ._tensor import dense, empty_like, view_of
-from ._views import FLOAT_BYTES, Operand, View, common_device, natives
+from . import _native
+from ._devices import Device, find_device, remember, remembered, selection
+from ._tensor import address, dense, empty_like, resolved, signature, view_of
+from ._views import FLOAT_BYTES, Arguments, Native, Operand, View, common_device, dense_strides, natives
 
 
 def gelu_name(approximate: str) -> str:
@@ -25,13 +26,32 @@ def halves(view: View, gate: str) -> tuple[View, View]:
     return (first, last) if gate == "last" else (last, first)
 
 
-def forward(t: Operand, act: str, gate: str) -> Operand:
+def _check(t: Operand, act: str, gate: str) -> tuple[Device, "_native.Plan", View, int, int, Native] | None:
+    """What holds for every input of this signature; or None if its rows must first be copied."""
     view = view_of(t)
     values, gates = halves(view, gate)
     if view.row_stride() is None:
+        return None
+    y = View(0, view.type, values.shape, dense_strides(values.shape), view.device)
+    device = find_device(view.device)
+    plan = device.plan(f"glu act={act}", natives(value=values, gate=gates, y=y))
+    return device, plan, values, values.address - view.address, gates.address - view.address, y.native()
+
+
+def forward(t: Operand, act: str, gate: str) -> Operand:
+    t = resolved(t)
+    key = (selection.overrides, "glu", act, gate, signature(t))
+    checked = remembered.get(key) or remember(key, _check(t, act, gate))
+    if checked is None:
         return forward(dense(t), act, gate)
-    y = empty_like(t, values.shape)
-    find_device(view.device).launch(f"glu act={act}", natives(value=values, gate=gates, y=view_of(y)))
+    device, plan, half, value_offset, gate_offset, (_, *y_form) = checked
+    y, start, form = empty_like(t, half.shape), address(t), half.native()[1:]
+    operands: Arguments = {
+        "value": (start + value_offset, *form),
+        "gate": (start + gate_offset, *form),
+        "y": (address(y), *y_form),
+    }
+    _native.run(plan, device.stream(), operands)
     return y
 
 

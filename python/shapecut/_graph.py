@@ -5,6 +5,7 @@ from typing import Any
 from . import _any_op, _gated, _native, _product
 from ._devices import find_device
 from ._tensor import check_combination, check_output, empty_like, view_of
+from ._tracers import refuse_tracers
 from ._views import Arguments, Operand, View, natives
 
 # The op's names for x, weight, bias, out and the operands of Fused.
@@ -82,6 +83,7 @@ class Graph:
 
     def run(self) -> None:
         """Launches the ops on the current stream. The first run ends the recording."""
+        refuse_tracers("Graph.run")
         if not self._finished:
             _native.graph_finish(self._graph)
             self._finished = True

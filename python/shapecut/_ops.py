@@ -1,24 +1,14 @@
-"""The functions that also take PyTorch's tensors.
-
-They import the PyTorch side on first use. The statement is quick once it has run, and torch.compile can trace it.
-"""
+"""The functions that also take PyTorch's tensors, and hand them to `_torch`."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-import numpy as np
-
-from . import _any_op, _gated, _product
+from . import _any_op, _gated, _lazy, _product, _tokens
 from ._product import Fused
-from ._tensor import Tensor
-from ._views import Operand
+from ._tensor import is_torch
+from ._views import Operand, format_name
 
 Model = TypeVar("Model")
-OWN_TYPES = (np.ndarray, Tensor)
-
-
-def _has_torch(*operands: Operand) -> bool:
-    return any(not isinstance(operand, OWN_TYPES) and hasattr(operand, "requires_grad") for operand in operands)
 
 
 def run(problem: str, /, **operands: Operand) -> Any:
@@ -28,11 +18,9 @@ def run(problem: str, /, **operands: Operand) -> Any:
     Python keyword takes an underscore: `from_`. Outputs and workspaces that are left out are allocated. Returns the
     op's output, a tuple if it has several, or None if it only updates operands in place.
     """
-    if not _has_torch(*operands.values()):
+    if not any(map(is_torch, operands.values())):
         return _any_op.run(problem, operands).results()
-    import shapecut._torch as pytorch
-
-    return pytorch.run(problem, operands)
+    return _lazy.pytorch.run(problem, operands)
 
 
 def linear(
@@ -51,19 +39,15 @@ def linear(
     rounding: "stepwise" lets the kernel round intermediates to the type of x, as unfused layers do, and be faster.
     """
     options = Fused(**fused) if fused else None
-    if isinstance(x, OWN_TYPES) or not hasattr(x, "requires_grad"):
+    if not is_torch(x):
         return _product.run(x, weight, bias, out, launch, options)
-    import shapecut._torch as pytorch
-
-    return pytorch.linear(x, weight, bias, out, launch, options)
+    return _lazy.pytorch.linear(x, weight, bias, out, launch, options)
 
 
 def _glu(t: Operand, act: str, gate: str) -> Operand:
-    if isinstance(t, OWN_TYPES) or not hasattr(t, "requires_grad"):
+    if not is_torch(t):
         return _gated.forward(t, act, gate)
-    import shapecut._torch as pytorch
-
-    return pytorch.glu(t, act, gate)
+    return _lazy.pytorch.glu(t, act, gate)
 
 
 def geglu(t: Operand, approximate: str = "none", gate: str = "last") -> Operand:
@@ -74,6 +58,34 @@ def geglu(t: Operand, approximate: str = "none", gate: str = "last") -> Operand:
 def swiglu(t: Operand, gate: str = "last") -> Operand:
     """One half of the last dimension times the SiLU of the other, which `gate` names. Differentiable."""
     return _glu(t, "silu", gate)
+
+
+def argmax(logits: Operand) -> Operand:
+    """The index of the largest value along the last dimension, in i32. The first of equal values wins, as does NaN."""
+    if not is_torch(logits):
+        return _tokens.argmax(logits)
+    return _lazy.pytorch.argmax(logits)
+
+
+def embedding(
+    ids: Operand,
+    table: Operand,
+    *,
+    dtype: object = None,
+    scales: Operand = None,
+    factor: float = 1.0,
+    bad_id: Operand = None,
+) -> Operand:
+    """table[ids] * factor, for int32 or int64 ids and a table in any format and layout of `linear`. For inference only.
+
+    dtype: the type of the result. By default it is the table's, or f32 if that is quantised.
+    scales: the f32 scales of an fp8 table.
+    bad_id: one i32, which is set to 1 if an id is outside the table. Such an id gives a row of zeros.
+    """
+    options = (None if dtype is None else format_name(dtype), scales, float(factor), bad_id)
+    if not (is_torch(ids) or is_torch(table)):
+        return _tokens.embedding(ids, table, *options)
+    return _lazy.pytorch.embedding(ids, table, *options)
 
 
 def accelerate(model: Model, weights: str | None = None, *, skip: Iterable[str] = (), max_batch: int = 16) -> Model:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._devices import find_device
+from ._tracers import refuse_tracers
 from ._views import TYPES, Operand, Shape, View, common_device, dense_strides, format_name, natives, type_name
 
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
@@ -164,7 +165,7 @@ def signature(operand: Operand) -> Hashable:
     if isinstance(operand, np.ndarray):
         return operand.shape, operand.strides, operand.dtype
     try:
-        return operand.shape, operand.stride(), operand.dtype, operand.device
+        return operand.shape, operand.stride(), operand.dtype, operand.device, operand.is_neg()
     except AttributeError:
         return view_of(operand)  # which says what is wrong
 
@@ -181,8 +182,19 @@ def view_of(operand: Operand) -> View:
         return View(operand.ctypes.data, name, operand.shape, strides, "cpu")
     if not hasattr(operand, "data_ptr"):
         raise TypeError(f"expected a NumPy array, a PyTorch tensor or a shapecut.Tensor, not {type(operand).__name__}")
+    if operand.is_neg():
+        raise ValueError("the tensor is a lazily negated view, whose memory has the other sign; call resolve_neg()")
     name = type_name(operand.dtype)
     return View(operand.data_ptr(), name, tuple(operand.shape), operand.stride(), str(operand.device))
+
+
+def is_torch(operand: Operand) -> bool:
+    return hasattr(operand, "requires_grad")
+
+
+def resolved(operand: Operand) -> Operand:
+    """An input whose memory holds its values. That of a view such as `z.conj().imag` has the other sign."""
+    return operand.resolve_neg() if is_torch(operand) else operand
 
 
 def check_output(operand: Operand) -> None:
@@ -228,7 +240,7 @@ def zeros(shape: Shape, dtype: str, device: str) -> Tensor:
 def dense(operand: Operand) -> Operand:
     if isinstance(operand, Tensor):
         return operand.restore()
-    return np.asarray(operand, order="C") if isinstance(operand, np.ndarray) else operand.contiguous()
+    return np.asarray(operand, order="C") if isinstance(operand, np.ndarray) else operand.resolve_neg().contiguous()
 
 
 def _moved(operand: Operand, name: str) -> Tensor:
@@ -269,6 +281,9 @@ def _write(op: str, y: Operand, **inputs: Operand) -> None:
 
 def copy(src: Operand, dst: Operand) -> None:
     """Writes the values of `src` to `dst`, which has the same shape, and any format and device."""
+    if is_torch(src) or is_torch(dst):
+        refuse_tracers("copy")
+    src = resolved(src)
     source, target = view_of(src), view_of(dst)
     check_combination(source, target)
     if source.device == "cpu" or target.device != "cpu":
@@ -288,6 +303,9 @@ def copy(src: Operand, dst: Operand) -> None:
 
 def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
     """a + b, summed in f32 unless they are integers. The result has the format and device of `a`."""
+    if any(map(is_torch, (a, b, out))):
+        refuse_tracers("add")
+    a, b = resolved(a), resolved(b)
     first = view_of(a)
     check_combination(first, view_of(b))
     if out is None:
@@ -299,6 +317,9 @@ def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
 
 def quantize(array: Operand, dtype: object) -> Tensor:
     """The values in a format such as "q4_k" or "bf16", on the device where they are."""
+    if is_torch(array):
+        refuse_tracers("quantize")
+    array = resolved(array)
     view = view_of(array)
     result = Tensor.empty(view.shape, dtype, view.device)
     copy(array, result)

@@ -1,20 +1,35 @@
 """The ops for PyTorch's tensors. Eager calls go straight to the runtime; traced ones go through torch.library."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch._C import _is_tracing, _len_torch_dispatch_stack, _len_torch_function_stack
+from torch.compiler import is_dynamo_compiling
 
-from . import _any_op, _gated, _native, _product
+from . import _any_op, _gated, _native, _product, _tokens
 from ._devices import remember, remembered, selection
 from ._product import Fused
-from ._tensor import Tensor, copy, size_in_bytes
-from ._views import Operand
+from ._tensor import LIBRARY_NAMES, Tensor, copy, size_in_bytes
+from ._tracers import refuse_tracers
+from ._views import Operand, type_name
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 ops = torch.ops.shapecut
 # Unlike torch.cuda.current_stream, it builds no object. A PyTorch without GPU support lacks it.
 _raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+def needs_dispatcher(x: Operand) -> object:
+    """Whether a tracer, a mode or a subclass must see the call, or PyTorch must first apply a lazy negation to x."""
+    return (
+        is_dynamo_compiling()
+        or type(x) not in PLAIN_TYPES
+        or _len_torch_dispatch_stack()
+        or (_len_torch_function_stack() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
+        or _is_tracing()
+        or x.is_neg()
+    )
 
 
 def needs_gradient(*operands: Operand) -> bool:
@@ -25,12 +40,13 @@ def needs_gradient(*operands: Operand) -> bool:
     return False
 
 
-def refuse_gradient(name: str, *operands: Operand) -> None:
-    if needs_gradient(*operands):
-        raise RuntimeError(
-            f"shapecut.{name} is for inference and has no autograd, but an input requires a gradient; "
-            "call it under torch.no_grad() or torch.inference_mode()"
-        )
+def refuse_gradient(name: str, operands: Iterable[Operand]) -> None:
+    for operand in operands:
+        if operand is not None and getattr(operand, "requires_grad", False) and torch.is_grad_enabled():
+            raise RuntimeError(
+                f"shapecut.{name} is for inference and has no autograd, but an input requires a gradient; "
+                "call it under torch.no_grad() or torch.inference_mode()"
+            )
 
 
 def mark_written(operand: Operand) -> None:
@@ -40,7 +56,10 @@ def mark_written(operand: Operand) -> None:
 
 
 def run(problem: str, operands: dict[str, Operand]) -> Any:
-    refuse_gradient("run", *operands.values())
+    if is_dynamo_compiling():  # the shapes of the outputs are known only to the runtime
+        return torch.compiler.disable(run)(problem, operands)
+    refuse_tracers("run")
+    refuse_gradient("run", operands.values())
     call = _any_op.run(problem, operands)
     for operand in call.written:
         mark_written(operand)
@@ -49,13 +68,13 @@ def run(problem: str, operands: dict[str, Operand]) -> Any:
 
 def linear(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str, fused: Fused | None) -> Operand:
     if torch.is_grad_enabled():
-        refuse_gradient("linear", x, weight, bias, out, *(() if fused is None else fused.operands))
+        refuse_gradient("linear", (x, weight, bias, out) if fused is None else (x, weight, bias, out, *fused.operands))
     return infer(x, weight, bias, out, launch, fused)
 
 
 def infer(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str, fused: Fused | None) -> Operand:
     """`linear`, for callers that know that no gradient is needed."""
-    if is_compiling() or type(x) not in PLAIN_TYPES:
+    if needs_dispatcher(x):
         y = _traced_linear(x, weight, bias, out, launch, fused or Fused())
         return y if out is None else out.copy_(y)
     if fused is None and out is None and type(weight) in PLAIN_TYPES and (bias is None or type(bias) in PLAIN_TYPES):
@@ -67,11 +86,12 @@ def infer(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str,
 
 def _plain_linear(x: Operand, w: Operand, b: Operand, launch: str) -> Operand:
     """_product.run for the commonest call, with its helpers written out: each would cost a tenth of a microsecond."""
-    of_bias = b is None or (b.shape, b.stride(), b.dtype, b.device)
-    key = (
-        (x.shape, x.stride(), x.dtype, x.device, w.shape, w.stride(), w.dtype, w.device),
-        (of_bias, launch, selection.overrides),
-    )
+    key: tuple[object, ...] = (
+        x.shape, x.stride(), x.dtype, x.device, w.shape, w.stride(), w.dtype, w.device, w.is_neg(),
+        launch, selection.overrides,
+    )  # fmt: skip
+    if b is not None:
+        key += (b.shape, b.stride(), b.dtype, b.device, b.is_neg())
     product = remembered.get(key) or remember(key, _product.check(x, w, b, None, launch, Fused()))
     device, plan, shape, (batch, x_stride, w_stride, y_stride), _, _, _, copies_x = product
     if copies_x:
@@ -88,10 +108,15 @@ def _storage_of(weight: Operand) -> Operand:
     return torch.as_tensor(weight._storage).view(weight.shape[0], -1) if isinstance(weight, Tensor) else weight
 
 
+def _format_of(weight: Operand) -> tuple[str | None, str]:
+    """What `wrap` needs to make a Tensor of its bytes again."""
+    return (weight.dtype, weight.layout) if isinstance(weight, Tensor) else (None, "native")
+
+
 def _traced_linear(x: Operand, weight: Operand, bias: Operand, out: Operand, launch: str, fused: Fused) -> Operand:
-    dtype, layout = (weight.dtype, weight.layout) if isinstance(weight, Tensor) else (None, "native")
+    dtype, layout = _format_of(weight)
     up = fused.weight_up
-    if up is not None and ((up.dtype, up.layout) if isinstance(up, Tensor) else (None, "native")) != (dtype, layout):
+    if up is not None and _format_of(up) != (dtype, layout):
         raise ValueError("the weight and weight_up must have the same format and layout")
     out_dtype = "f32" if out is not None and out.dtype == torch.float32 else fused.out_dtype
     operands = (fused.scales, fused.norm_weight, _storage_of(up), fused.bias_up, fused.scales_up, fused.residual)
@@ -138,9 +163,37 @@ def _unpack(blocks: Operand, dtype: str, k: int, layout: str, to: Any) -> Operan
 
 
 def glu(t: Operand, act: str, gate: str) -> Operand:
-    if is_compiling() or type(t) not in PLAIN_TYPES or needs_gradient(t):
+    if needs_dispatcher(t) or needs_gradient(t):
         return ops.glu(t, act, gate)
     return _gated.forward(t, act, gate)
+
+
+def argmax(logits: Operand) -> Operand:
+    return ops.argmax(logits.detach()) if needs_dispatcher(logits) else _tokens.argmax(logits)
+
+
+def embedding(ids: Operand, table: Operand, dtype: str | None, scales: Operand, *options: Any) -> Operand:
+    refuse_gradient("embedding", (table, scales))
+    if not isinstance(ids, torch.Tensor):
+        refuse_tracers("embedding with ids that are not PyTorch's")
+    elif needs_dispatcher(ids):
+        if len(table.shape) != 2:
+            raise ValueError(f"the table must be [rows, n], but is {tuple(table.shape)}")
+        weights, layout = _format_of(table)
+        dtype = _tokens.row_type(weights or type_name(table.dtype), dtype)
+        return ops.embedding(ids, _storage_of(table), weights, table.shape[1], layout, dtype, scales, *options)
+    return _run_embedding(ids, table, None, 0, "native", dtype, scales, *options)
+
+
+def _run_embedding(ids: Operand, table: Operand, weights: str | None, n: int, layout: str, *options: Any) -> Operand:
+    """The op shapecut::embedding. With `weights`, the table is bytes."""
+    y = _tokens.embedding(ids, table if weights is None else wrap(table, weights, n, layout), *options)
+    mark_written(options[-1])
+    return y
+
+
+def _fake_embedding(ids: Operand, table: Operand, weights: str, n: int, layout: str, dtype: str, *_: Any) -> Operand:
+    return ids.new_empty((*ids.shape, n), dtype=getattr(torch, LIBRARY_NAMES[dtype]))
 
 
 def _save_glu(ctx: Any, inputs: tuple[Any, ...], output: Operand) -> None:
@@ -182,6 +235,17 @@ _define(
     "glu_backward(Tensor t, Tensor y_grad, str act, str gate) -> Tensor",
     _gated.backward,
     lambda t, y_grad, act, gate: t.new_empty(t.shape),
+)
+_define(
+    "argmax(Tensor logits) -> Tensor",
+    _tokens.argmax,
+    lambda logits: logits.new_empty(logits.shape[:-1], dtype=torch.int32),
+)
+_define(
+    "embedding(Tensor ids, Tensor table, str? weights, SymInt n, str layout, str dtype, Tensor? scales, float factor, "
+    "Tensor(a!)? bad_id) -> Tensor",
+    _run_embedding,
+    _fake_embedding,
 )
 torch.library.register_autograd("shapecut::glu", _glu_gradient, setup_context=_save_glu, lib=_library)
 torch.library.register_autograd("shapecut::glu_backward", _no_second_derivative, lib=_library)
