@@ -1,6 +1,5 @@
 #include "cli/command.h"
 
-
 #include "cli/problems.h"
 #include "gen/support/number.h"
 

@@ -59,8 +59,7 @@ static shapecut_status launch_all(const void *state) {
     for (size_t i = 0; i < cycle->rounds * cycle->launches.count; i++) {
         const size_t position = cycle->launches.items[i % cycle->launches.count];
         const sc_cycle_member *member = &cycle->members.items[position];
-        SC_TRY(sc_launch_plan(member->plan, &member->fixture,
-                              uses[position]++ % member->fixture.copies));
+        SC_TRY(sc_launch_plan(member->plan, &member->fixture, uses[position]++ % member->fixture.copies));
     }
     return SHAPECUT_OK;
 }

@@ -83,7 +83,7 @@ shapecut_status sc_draw_sizes_of(sc_generator *generator, const sc_facts *facts,
         size->format = signature->types[i];
         if (size->taken)
             SC_TRY(measure(signature, &sizes->values, i, size->shape, &size->length));
-        const bool has_rows = op->operands[i].rank > 1 || op->operands[i].batched;
+        const bool has_rows = sc_operand_has_rows(&op->operands[i]);
         size->row_length = has_rows && size->length ? size->length / (size_t)size->shape[0] : size->length;
     }
     reduce(facts, sizes);
@@ -198,6 +198,10 @@ static shapecut_status consult_op(sc_generator *generator, const sc_facts *facts
     double numbers[SC_MAX_SIZES];
     list_arrays(sizes, draw, true, numbers, data);
     SC_TRY(sc_generator_fill(generator, &sizes->reduced, number, data));
+    for (int i = 0; i < sizes->reduced.op->scalar_count; i++)
+        if (isnan(draw->scalars[i]))
+            return sc_invalid("the scalar %s has no default, so the op's 'fill' must set it",
+                              sizes->reduced.op->scalars[i].name);
     round_inputs(sizes, draw);
     if (!facts->has_reference)
         return SHAPECUT_OK;

@@ -11,15 +11,16 @@ typedef struct {
     /* Sets `state`, `draws` and `copies`, adds the outputs, and uploads the inputs that all draws share. */
     shapecut_status (*prepare)(sc_fixture *fixture);
     void (*release)(sc_fixture *fixture);
-    /* Uploads one of `draws` sets of inputs. */
-    shapecut_status (*draw)(sc_fixture *fixture, size_t number, bool outliers);
+    /* Uploads one of `draws` sets of inputs, which are ordinary, or the fixture's hard case. */
+    shapecut_status (*draw)(sc_fixture *fixture, size_t number, bool hard);
     /* One row of an output for the latest draw. Returns the size that its values have before they cancel. */
     double (*expect)(const sc_fixture *fixture, size_t output, size_t row, double *values);
     /* Launches through the runtime, on one copy of the inputs. */
     shapecut_status (*launch)(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy);
     /* The kernel that `launch` runs. */
     shapecut_status (*kernel)(const sc_fixture *fixture, const shapecut_plan *plan, const char **label);
-    bool has_outliers; /* `draw` heeds that argument */
+    const char *hard_case; /* for messages */
+    bool times_hard_case;  /* launches may be captured after such a draw */
 } sc_fixture_op;
 
 /* The first serves any op, from its schema and its reference in Lua. The product has its own, because Lua
@@ -63,8 +64,8 @@ struct sc_fixture {
 /* Fails with SHAPECUT_ERROR_INVALID if there is no reference for the problem's op. */
 shapecut_status sc_fixture_can_verify(sc_generator *generator, const sc_problem *problem);
 
-/* The fixture gets enough copies of its inputs to push each other out of the caches, but at most `most_copies`. The
- * buffers hold one fixture at a time. Call sc_fixture_free whatever this returns. */
+/* The fixture gets enough copies of its inputs to push each other out of the caches, but at most
+ * `most_copies`. The buffers hold one fixture at a time. Call sc_fixture_free whatever this returns. */
 shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *problem, size_t most_copies,
                                    sc_fixture *fixture);
 void sc_fixture_free(sc_fixture *fixture);

@@ -327,4 +327,4 @@ static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *pl
 }
 
 const sc_fixture_op sc_linear_fixture = {
-    prepare, release, draw, expect, launch, kernel, .has_outliers = true};
+    prepare, release, draw, expect, launch, kernel, "with outliers in x", .times_hard_case = true};

@@ -1,9 +1,16 @@
 /* The fixture of any op. All that it only reads is rotated, and so is timed from memory. */
 #include "autotune/measure/draw.h"
 #include "autotune/measure/fixture.h"
+#include "autotune/measure/padding.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+/* Padded operands pass through the host, so larger problems stay dense. */
+enum { MOST_PADDED_BYTES = 64 << 20, KEPT_ALIGNMENT = 256 };
+
+/* In the hard case, draws take these two in turn. */
+typedef enum { DENSE, PADDED, MISALIGNED } placing;
 
 typedef struct {
     sc_draw_sizes sizes;
@@ -11,6 +18,8 @@ typedef struct {
     int operand_of[SC_MAX_OPERANDS]; /* each output */
     sc_draw *draws;                  /* each made when first used */
     const sc_draw *current;
+    bool pads;
+    placing placing;
 } schema_state;
 
 static size_t bytes_of(const sc_operand_size *size, size_t length) {
@@ -38,12 +47,12 @@ static shapecut_status prepare(sc_fixture *fixture) {
     const sc_op *op = fixture->problem.op;
     const sc_operand_size *sizes = state->sizes.operands;
     SC_TRY(sc_draw_sizes_of(fixture->buffers->generator, &fixture->facts, &state->sizes));
-    size_t read_bytes = 0;
+    size_t bytes = 0;
     for (int i = 0; i < op->operand_count; i++)
-        read_bytes += sizes[i].taken && op->operands[i].access == SHAPECUT_READ
-                          ? bytes_of(&sizes[i], sizes[i].length)
-                          : 0;
-    fixture->copies = sc_fixture_copies(fixture, read_bytes);
+        bytes += sizes[i].taken && op->operands[i].access == SHAPECUT_READ
+                     ? bytes_of(&sizes[i], sizes[i].length)
+                     : 0;
+    fixture->copies = sc_fixture_copies(fixture, bytes);
     fixture->draws = fixture->facts.draws;
     for (int i = 0; i < op->operand_count; i++)
         if (sizes[i].taken && op->operands[i].access == SHAPECUT_READ)
@@ -51,6 +60,11 @@ static shapecut_status prepare(sc_fixture *fixture) {
                                     fixture->copies, &state->inputs[i]));
         else if (sizes[i].taken)
             SC_TRY(add_output(fixture, i));
+    for (size_t i = 0; i < fixture->output_count; i++)
+        bytes += fixture->outputs[i].bytes;
+    state->pads = bytes <= MOST_PADDED_BYTES;
+    if (state->pads && fixture->draws < 2)
+        fixture->draws = 2;
     state->draws = sc_allocate(fixture->draws, sizeof *state->draws);
     return SHAPECUT_OK;
 }
@@ -78,8 +92,9 @@ static shapecut_status upload(const sc_fixture *fixture, int index, const unsign
     return status;
 }
 
-static shapecut_status draw(sc_fixture *fixture, size_t number, bool) {
+static shapecut_status draw(sc_fixture *fixture, size_t number, bool hard) {
     schema_state *state = fixture->state;
+    state->placing = !hard || !state->pads ? DENSE : number % 2 ? MISALIGNED : PADDED;
     sc_draw *wanted = &state->draws[number];
     if (wanted == state->current)
         return SHAPECUT_OK;
@@ -140,10 +155,54 @@ static shapecut_status list_arguments(const sc_fixture *fixture, size_t copy, ar
     return SHAPECUT_OK;
 }
 
+/* Each operand gets another stride, so that a kernel cannot mix two up unseen. */
+static shapecut_status pad(const sc_fixture *fixture, int index, shapecut_tensor *tensor, sc_padded *padded) {
+    const schema_state *state = fixture->state;
+    const sc_operand *operand = &fixture->problem.op->operands[index];
+    const sc_operand_size *size = &state->sizes.operands[index];
+    const sc_format *format = &fixture->facts.signature.types[index];
+    if (!size->length || sc_operand_is_workspace(operand) || fixture->facts.operands[index].repacked)
+        return SHAPECUT_OK;
+    const bool misaligned = state->placing == MISALIGNED,
+               apart = operand->layout != SC_DENSE && sc_operand_has_rows(operand);
+    const size_t blocks = apart ? (size_t)(index + 1) * (misaligned ? 1 : KEPT_ALIGNMENT) : 0;
+    *padded = (sc_padded){tensor->data, size->length / size->row_length, bytes_of(size, size->row_length),
+                          misaligned ? format->alignment : 0, .padding = blocks * format->block_bytes};
+    SC_TRY(sc_padded_make(fixture->buffers, padded));
+    tensor->data = padded->data;
+    tensor->strides[0] += (int64_t)(blocks * format->block_elements);
+    return SHAPECUT_OK;
+}
+
+/* A kernel's guards, or the op's requirements, may turn such operands away. They then stay dense. */
+static shapecut_status launch_padded(const sc_fixture *fixture, const shapecut_plan *plan,
+                                     const arguments *dense, sc_padded *padded) {
+    const schema_state *state = fixture->state;
+    const sc_op *op = fixture->problem.op;
+    arguments list;
+    SC_TRY(list_arguments(fixture, 0, &list));
+    for (int i = 0; i < op->operand_count; i++)
+        if (state->sizes.operands[i].taken)
+            SC_TRY(pad(fixture, i, &list.tensors[i], &padded[i]));
+    if (shapecut_run_kernel(plan, list.items, list.count, &(const char *){NULL}) != SHAPECUT_OK)
+        return shapecut_run(plan, dense->items, dense->count, fixture->buffers->stream);
+    SC_TRY(shapecut_run(plan, list.items, list.count, fixture->buffers->stream));
+    for (int i = 0; i < op->operand_count; i++)
+        if (padded[i].memory && op->operands[i].access != SHAPECUT_READ)
+            SC_TRY(sc_padded_return(fixture->buffers, op->operands[i].name, &padded[i]));
+    return fixture->buffers->device->driver->synchronise(fixture->buffers->device, fixture->buffers->stream);
+}
+
 static shapecut_status launch(const sc_fixture *fixture, const shapecut_plan *plan, size_t copy) {
     arguments list;
     SC_TRY(list_arguments(fixture, copy, &list));
-    return shapecut_run(plan, list.items, list.count, fixture->buffers->stream);
+    if (((const schema_state *)fixture->state)->placing == DENSE)
+        return shapecut_run(plan, list.items, list.count, fixture->buffers->stream);
+    sc_padded padded[SC_MAX_OPERANDS] = {0};
+    const shapecut_status status = launch_padded(fixture, plan, &list, padded);
+    for (int i = 0; i < SC_MAX_OPERANDS; i++)
+        sc_padded_free(fixture->buffers, &padded[i]);
+    return status;
 }
 
 static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *plan, const char **label) {
@@ -152,5 +211,10 @@ static shapecut_status kernel(const sc_fixture *fixture, const shapecut_plan *pl
     return shapecut_run_kernel(plan, list.items, list.count, label);
 }
 
-const sc_fixture_op sc_schema_fixture = {
-    prepare, release, draw, expect, launch, kernel, .has_outliers = false};
+const sc_fixture_op sc_schema_fixture = {prepare,
+                                         release,
+                                         draw,
+                                         expect,
+                                         launch,
+                                         kernel,
+                                         .hard_case = "with rows that lie apart or off their alignment"};

@@ -218,7 +218,8 @@ static shapecut_status verify_draws(sc_fixture *fixture, sc_launcher launcher, b
             snprintf(sums.fault, sizeof sums.fault, "two runs on the same input gave different bits");
     }
     if (*sums.fault) {
-        char *reason = sc_sprintf("%s%s", outliers ? "with outliers in x, " : "", sums.fault);
+        char *reason =
+            sc_sprintf("%s%s%s", outliers ? fixture->op->hard_case : "", outliers ? ", " : "", sums.fault);
         sc_result_reject(result, SC_WRONG, reason);
         free(reason);
     }
@@ -227,9 +228,13 @@ static shapecut_status verify_draws(sc_fixture *fixture, sc_launcher launcher, b
 
 shapecut_status sc_verify(sc_fixture *fixture, sc_launcher launcher, sc_rigour rigour, sc_result *result) {
     SC_TRY(verify_draws(fixture, launcher, false, rigour.lenient, result));
-    if (rigour.outliers && fixture->op->has_outliers && result->verdict != SC_WRONG)
-        return verify_draws(fixture, launcher, true, rigour.lenient, result);
-    return SHAPECUT_OK;
+    if (!rigour.outliers || result->verdict == SC_WRONG)
+        return SHAPECUT_OK;
+    SC_TRY(verify_draws(fixture, launcher, true, rigour.lenient, result));
+    if (fixture->op->times_hard_case || result->verdict == SC_WRONG)
+        return SHAPECUT_OK;
+    SC_TRY(fixture->op->draw(fixture, fixture->draws - 1, false));
+    return run(fixture, launcher, false);
 }
 
 shapecut_status sc_verify_unchanged(sc_fixture *fixture, sc_result *result) {

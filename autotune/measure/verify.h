@@ -6,7 +6,7 @@
 #include "autotune/measure/fixture.h"
 
 typedef struct {
-    bool outliers; /* also with activations in the thousands */
+    bool outliers; /* also the fixture's hard case: activations in the thousands, or rows that lie apart */
     bool lenient;  /* for a peer, which need only show that it computes the same thing */
 } sc_rigour;
 

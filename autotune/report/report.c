@@ -113,7 +113,9 @@ static void add_mean(const sc_report *report, sc_yardstick yardstick, group memb
         }
     }
     sc_table_printer_number(printer, worst_problem ? exp(logs / count) : 0);
-    if (worst_problem)
+    if (worst_problem && !sc_problem_bit(worst_problem, "k"))
+        sc_table_printer_cell(printer, "%.2f (%s)", worst, worst_problem->op->name);
+    else if (worst_problem)
         sc_table_printer_cell(printer, "%.2f (%" PRId64 "x%" PRId64 ")", worst,
                               sc_problem_number(worst_problem, "n"), sc_problem_number(worst_problem, "k"));
     else

@@ -30,7 +30,7 @@ static size_t place_of(lua_State *lua, const array *own) {
 
 static void push_value(lua_State *lua, double value, bool integer) {
     lua_Integer whole = 0;
-    if (integer && lua_numbertointeger(value, &whole))
+    if (integer && lua_numbertointeger(value, &whole) && (double)whole == value)
         lua_pushinteger(lua, whole);
     else
         lua_pushnumber(lua, value);

@@ -224,7 +224,7 @@ shapecut_status sc_generator_facts(sc_generator *generator, const sc_problem *pr
     SC_TRY(sc_signature_make(problem, find_format, generator, &facts->signature));
     sc_values values;
     sc_bind_example(&facts->signature, SC_OWN_BATCH, &values);
-    SC_TRY(sc_take_steps(problem->op, problem, SC_AT_SIZES, &values));
+    SC_TRY(sc_take_steps(&facts->signature, SC_AT_SIZES, true, &values));
     SC_TRY(ask(generator, (question){"facts", problem, .read = read_facts, .answer = facts}));
     if (facts->bytes < 0)
         facts->bytes = operand_bytes(&facts->signature, &values);

@@ -2,9 +2,7 @@
 
 #include <inttypes.h>
 
-shapecut_status sc_format_check_length(const sc_format *format, const char *key, int64_t length) {
-    if (length % format->block_elements)
-        return sc_invalid("%s=%" PRId64 " is not a multiple of %" PRIu32 ", which %s needs", key, length,
-                          format->block_elements, format->name);
-    return SHAPECUT_OK;
+shapecut_status sc_format_refuse_length(const sc_format *format, const char *key, int64_t length) {
+    return sc_invalid("%s=%" PRId64 " is not a multiple of %" PRIu32 ", which %s needs", key, length,
+                      format->block_elements, format->name);
 }

@@ -11,7 +11,7 @@ static shapecut_status check_stride(const char *name, const sc_format *format, i
                           " elements and 2^40; "
                           "rows are contiguous, so a transposed %s must be copied first",
                           name, stride, length, name);
-    if (stride % format->block_elements)
+    if (format->block_elements > 1 && stride % format->block_elements)
         return sc_invalid("%s_stride=%" PRId64 " is not a multiple of %" PRIu32 ", which %s needs", name,
                           stride, format->block_elements, format->name);
     return SHAPECUT_OK;
@@ -31,7 +31,7 @@ shapecut_status sc_region_describe(const char *name, const void *address, const 
         return SHAPECUT_OK;
     if (!address)
         return sc_invalid("%s is NULL", name);
-    if (region->address % format->alignment)
+    if (!sc_divides(format->alignment, region->address))
         return sc_invalid("%s is at %p, but %s lies at multiples of %" PRIu32 " bytes", name, address,
                           format->name, format->alignment);
     uint64_t end = 0;

@@ -15,8 +15,11 @@ shapecut_status sc_check_sized(const char *name, const void *given, size_t least
 /* Fields that the caller lacks read as zero. Fields that this library lacks must be zero. */
 shapecut_status sc_read_sized(const char *name, const void *given, size_t least, void *copy, size_t size);
 
+/* A launch reads several, so one from this very header is simply assigned. */
 #define SC_READ_SIZED(type, first_released_through, given, copy) \
-    sc_read_sized(#type, given, SC_SIZE_THROUGH(type, first_released_through), copy, sizeof(type))
+    ((given) && (given)->size == sizeof(type)                    \
+         ? (*(copy) = *(given), (shapecut_status)SHAPECUT_OK)    \
+         : sc_read_sized(#type, given, SC_SIZE_THROUGH(type, first_released_through), copy, sizeof(type)))
 
 /* For a struct that has been checked. It keeps its size, and the fields that this library lacks become zero.
  */

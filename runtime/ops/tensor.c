@@ -48,12 +48,14 @@ static shapecut_status transfer(shapecut_context *context, const shapecut_tensor
     SC_TRY(sc_tensor_read(tensor, &read));
     SC_TRY(sc_context_type(context, "type", read.type, &format));
     SC_TRY(sc_view_of("the tensor", &read, &format, &view));
+    sc_region cover;
+    SC_TRY(sc_view_cover(&view, &cover));
     if (!sc_view_rows(&view, SC_VIEW_DIMS, &(int64_t){0}))
         return sc_invalid("only a dense tensor goes to or from the host; copy it to one first");
-    if (bytes != view.cover.span)
+    if (bytes != cover.span)
         return sc_invalid("the host's buffer has %zu bytes, but the tensor takes %" PRIu64
                           ": %s stores each %" PRIu32 " elements in %" PRIu32 " bytes",
-                          bytes, view.cover.span, format.name, format.block_elements, format.block_bytes);
+                          bytes, cover.span, format.name, format.block_elements, format.block_bytes);
     if (!bytes)
         return SHAPECUT_OK;
     if (!host)

@@ -196,7 +196,7 @@ static shapecut_status launch_once(const shapecut_plan *plan, const sc_values *v
 }
 
 shapecut_status sc_plan_launch(const shapecut_plan *plan, sc_binding *binding, void *stream) {
-    for (bool more = !binding->idle; more; more = sc_bind_next_rows(plan->signature.problem.op, binding))
+    for (bool more = !binding->idle; more; more = sc_bind_next_rows(&plan->signature, binding))
         SC_TRY(launch_once(plan, &binding->values, stream));
     return SHAPECUT_OK;
 }

@@ -7,10 +7,6 @@
 /* Stands for the address of an operand that is present but has no memory, as an empty tensor may not. */
 enum { NOMINAL_ADDRESS = 1 << 20 };
 
-static bool is_given(const sc_argument *argument) {
-    return argument->data || argument->view;
-}
-
 static shapecut_status bind_size(const sc_op *op, const sc_call *call, int index, sc_values *values) {
     const sc_size *size = &op->sizes[index];
     const int64_t value = call->sizes[index];
@@ -54,48 +50,35 @@ shapecut_status sc_bind_sizes(const sc_signature *signature, const sc_call *call
     memcpy(values, &signature->values, (size_t)op->slot_count * sizeof *values->slots);
     for (int i = 0; i < op->size_count; i++)
         SC_TRY(bind_size(op, call, i, values));
-    SC_TRY(sc_take_steps(op, &signature->problem, SC_AT_SIZES, values));
+    SC_TRY(sc_take_steps(signature, SC_AT_SIZES, true, values));
     for (int i = 0; i < op->scalar_count; i++)
         SC_TRY(bind_scalar(op, call, i, values));
     for (int i = 0; i < op->operand_count; i++) {
         const sc_argument *argument = &call->operands[i];
-        if (!is_given(argument))
+        if (!argument->data && !argument->view)
             continue;
         values->slots[op->operands[i].slot] = argument->data ? (uintptr_t)argument->data : NOMINAL_ADDRESS;
     }
     if (op->extents)
         bind_extents(op, call, values);
-    return sc_take_steps(op, &signature->problem, SC_AT_CALL, values);
+    return sc_take_steps(signature, SC_AT_CALL, true, values);
 }
 
-bool sc_bind_takes(const sc_signature *signature, int operand, const sc_values *values) {
-    const sc_formula *when = &signature->problem.op->operands[operand].when;
-    return signature->taken & 1U << operand &&
-           (when->stage == SC_AT_PLAN || sc_op_evaluate(signature->problem.op, when, values));
-}
-
-/* An operand as rows. Any but a batched one of a single dimension is one row. */
 typedef struct {
     int64_t rows, length;
-    int inner; /* the dimensions of a row */
 } matrix;
 
-static shapecut_status measure(const sc_op *op, const sc_operand *operand, const sc_format *format,
-                               const sc_values *values, matrix *measured) {
-    const int first = operand->rank > 1 || operand->batched;
-    *measured =
-        (matrix){first ? sc_op_evaluate(op, &operand->shape[0], values) : 1, 1, operand->rank - first};
-    bool sound = measured->rows >= 0;
-    int64_t last = 1;
-    for (int i = first; i < operand->rank; i++) {
-        last = sc_op_evaluate(op, &operand->shape[i], values);
-        sound &= last >= 0 && !__builtin_mul_overflow(measured->length, last, &measured->length);
-    }
-    if (!sound || measured->length > INT64_C(1) << 56)
-        return sc_invalid("%s would have a negative size, or be larger than any memory", operand->name);
-    if (format->block_elements == 1)
-        return SHAPECUT_OK;
-    return sc_format_check_length(format, operand->shape[operand->rank - 1].text, last);
+static shapecut_status measure(const sc_signature *signature, int index, const sc_values *values,
+                               matrix *measured) {
+    const sc_op *op = signature->problem.op;
+    const sc_operand *operand = &op->operands[index];
+    *measured = (matrix){sc_operand_has_rows(operand) ? sc_op_evaluate(op, &operand->shape[0], values) : 1,
+                         signature->row_lengths[index]};
+    if (measured->rows < 0)
+        return sc_invalid("%s would have a negative size", operand->name);
+    return measured->length != SC_NONE
+               ? SHAPECUT_OK
+               : sc_row_length(op, operand, &signature->types[index], values, &measured->length);
 }
 
 static shapecut_status check_shape(const sc_op *op, const sc_call *call, const sc_operand *operand,
@@ -115,8 +98,8 @@ static shapecut_status check_shape(const sc_op *op, const sc_call *call, const s
                       sc_shape_spell(view->dims, view->extents).text, sc_shape_spell(dims, extents).text);
 }
 
-static shapecut_status find_stride(const sc_operand *operand, const sc_view *view, int inner,
-                                   int64_t *stride) {
+static shapecut_status find_stride(const sc_operand *operand, const sc_view *view, int64_t *stride) {
+    const int inner = operand->rank - sc_operand_has_rows(operand);
     if (sc_view_rows(view, operand->layout == SC_DENSE ? SC_VIEW_DIMS : inner, stride))
         return SHAPECUT_OK;
     return sc_invalid("%s must %s; copy it first", operand->name,
@@ -149,23 +132,23 @@ static shapecut_status bind_operand(const sc_signature *signature, const sc_call
     const sc_view *view = argument->view;
     sc_region *cover = &binding->covers[index];
     matrix wanted;
-    SC_TRY(measure(op, operand, format, &binding->values, &wanted));
+    SC_TRY(measure(signature, index, &binding->values, &wanted));
     if (view)
         SC_TRY(check_shape(op, call, operand, view, &binding->values));
     else if (call->by_name && (!sc_operand_is_workspace(operand) || wanted.length))
         return sc_invalid("%s needs the operand %s", op->name, operand->name);
     if (view && operand->layout == SC_STRIDED) {
-        *cover = view->cover;
+        SC_TRY(sc_view_cover(view, cover));
         memcpy(&binding->values.slots[operand->slot + 1], view->strides, sizeof view->strides);
         return operand->access == SHAPECUT_READ ? SHAPECUT_OK : sc_view_check_writable(view);
     }
     int64_t stride = argument->stride;
     if (view)
-        SC_TRY(find_stride(operand, view, wanted.inner, &stride));
+        SC_TRY(find_stride(operand, view, &stride));
     SC_TRY(
         sc_region_describe(operand->name, argument->data, format, wanted.rows, wanted.length, stride, cover));
     put_strides(op, operand, format, cover->stride, &binding->values);
-    return sc_region_check_size(cover, format, argument->bytes);
+    return argument->bytes ? sc_region_check_size(cover, format, argument->bytes) : SHAPECUT_OK;
 }
 
 static shapecut_status bind_operands(const sc_signature *signature, const sc_call *call,
@@ -173,14 +156,15 @@ static shapecut_status bind_operands(const sc_signature *signature, const sc_cal
     const sc_op *op = signature->problem.op;
     binding->present = 0;
     for (int i = 0; i < op->operand_count; i++) {
-        const sc_operand *operand = &op->operands[i];
-        const bool given = is_given(&call->operands[i]),
-                   taken = sc_bind_takes(signature, i, &binding->values);
-        if (given && !taken)
-            return sc_invalid("%s was passed, but a plan takes it only if %s", operand->name,
-                              operand->when.text);
-        if (!given && (!taken || operand->optional))
+        const bool given = binding->values.slots[op->operands[i].slot];
+        if (!given && (!(signature->taken & 1U << i) || op->operands[i].optional))
             continue;
+        if (!sc_bind_takes(signature, i, &binding->values)) {
+            if (given)
+                return sc_invalid("%s was passed, but a plan takes it only if %s", op->operands[i].name,
+                                  op->operands[i].when.text);
+            continue;
+        }
         SC_TRY(bind_operand(signature, call, i, binding));
         binding->present |= 1U << i;
     }
@@ -239,11 +223,12 @@ static void substitute_absent(const sc_signature *signature, unsigned present, s
 }
 
 /* Takes up to most_batch of `rows`. */
-static void limit_batch(const sc_op *op, uint64_t rows, sc_binding *binding) {
+static void limit_batch(const sc_signature *signature, uint64_t rows, sc_binding *binding) {
+    const sc_op *op = signature->problem.op;
     const uint64_t batch = rows < (uint64_t)op->most_batch ? rows : (uint64_t)op->most_batch;
     binding->values.slots[op->sizes[op->batch].slot] = batch;
     binding->rows_left = rows - batch;
-    sc_take_steps(op, NULL, SC_AT_SIZES, &binding->values);
+    sc_take_steps(signature, SC_AT_SIZES, false, &binding->values);
 }
 
 shapecut_status sc_bind(const sc_signature *signature, const sc_call *call, sc_binding *binding) {
@@ -251,24 +236,25 @@ shapecut_status sc_bind(const sc_signature *signature, const sc_call *call, sc_b
     sc_values *values = &binding->values;
     SC_TRY(sc_bind_sizes(signature, call, values));
     SC_TRY(bind_operands(signature, call, binding));
-    SC_TRY(sc_take_steps(op, &signature->problem, SC_AT_LAUNCH, values));
+    SC_TRY(sc_take_steps(signature, SC_AT_LAUNCH, true, values));
     SC_TRY(check_overlaps(signature, binding));
     binding->idle = has_no_result(op, binding) || (op->skip.text && sc_op_evaluate(op, &op->skip, values));
     substitute_absent(signature, binding->present, values);
     binding->rows_left = 0;
     if (op->most_batch && sc_op_batch(op, values) > (uint64_t)op->most_batch)
-        limit_batch(op, sc_op_batch(op, values), binding);
+        limit_batch(signature, sc_op_batch(op, values), binding);
     return SHAPECUT_OK;
 }
 
-bool sc_bind_next_rows(const sc_op *op, sc_binding *binding) {
+bool sc_bind_next_rows(const sc_signature *signature, sc_binding *binding) {
+    const sc_op *op = signature->problem.op;
     if (!binding->rows_left)
         return false;
     uint64_t *slots = binding->values.slots;
     for (int i = 0; i < op->operand_count; i++)
         if (binding->present & 1U << i && op->operands[i].batched)
             slots[op->operands[i].slot] += (uint64_t)op->most_batch * slots[op->operands[i].slot + 1];
-    limit_batch(op, binding->rows_left, binding);
+    limit_batch(signature, binding->rows_left, binding);
     return true;
 }
 
@@ -280,7 +266,7 @@ void sc_bind_example(const sc_signature *signature, int64_t batch, sc_values *va
             values->slots[op->sizes[i].slot] = (uint64_t)batch;
         else if (op->sizes[i].key == SC_NONE)
             values->slots[op->sizes[i].slot] = (uint64_t)op->sizes[i].example;
-    sc_take_steps(op, NULL, SC_AT_SIZES, values);
+    sc_take_steps(signature, SC_AT_SIZES, false, values);
     for (const sc_scalar *scalar = op->scalars; scalar < op->scalars + op->scalar_count; scalar++)
         if (scalar->fallback >= scalar->least && scalar->fallback <= scalar->most)
             values->slots[scalar->slot] = scalar_bits(scalar, scalar->fallback);
@@ -289,13 +275,12 @@ void sc_bind_example(const sc_signature *signature, int64_t batch, sc_values *va
             values->slots[op->operands[i].slot] = (uint64_t)(i + 1) * NOMINAL_ADDRESS;
     if (op->extents)
         bind_extents(op, &(sc_call){0}, values);
-    sc_take_steps(op, NULL, SC_AT_CALL, values);
+    sc_take_steps(signature, SC_AT_CALL, false, values);
     for (int i = 0; i < op->operand_count; i++) {
         const sc_format *format = &signature->types[i];
         matrix dense;
-        if (signature->taken & 1U << i &&
-            measure(op, &op->operands[i], format, values, &dense) == SHAPECUT_OK)
+        if (signature->taken & 1U << i && measure(signature, i, values, &dense) == SHAPECUT_OK)
             put_strides(op, &op->operands[i], format, sc_format_bytes(format, dense.length), values);
     }
-    sc_take_steps(op, NULL, SC_AT_LAUNCH, values);
+    sc_take_steps(signature, SC_AT_LAUNCH, false, values);
 }

@@ -16,11 +16,16 @@ typedef struct {
 shapecut_status sc_bind(const sc_signature *signature, const sc_call *call, sc_binding *binding);
 
 /* Moves on to the next launch of a batch above the op's most_batch. False if there is none. */
-bool sc_bind_next_rows(const sc_op *op, sc_binding *binding);
+bool sc_bind_next_rows(const sc_signature *signature, sc_binding *binding);
 
 /* The first half of sc_bind: enough to know the shape of each operand, and whether the call takes it. */
 shapecut_status sc_bind_sizes(const sc_signature *signature, const sc_call *call, sc_values *values);
-bool sc_bind_takes(const sc_signature *signature, int operand, const sc_values *values);
+
+static inline bool sc_bind_takes(const sc_signature *signature, int operand, const sc_values *values) {
+    const sc_formula *when = &signature->problem.op->operands[operand].when;
+    return signature->taken & 1U << operand &&
+           (when->stage == SC_AT_PLAN || sc_op_evaluate(signature->problem.op, when, values));
+}
 
 enum { SC_OWN_BATCH = -1 };
 

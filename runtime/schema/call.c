@@ -4,13 +4,12 @@
 
 #include <string.h>
 
-/* The elements of the array are as large as the first says. */
+/* The elements of the array are as large as the first says, and are read from the first on. */
 static shapecut_status read_argument(const shapecut_argument *arguments, size_t index,
                                      shapecut_argument *argument) {
-    const size_t least = SC_SIZE_THROUGH(shapecut_argument, number);
-    SC_TRY(sc_check_sized("shapecut_argument", arguments, least));
-    SC_TRY(sc_read_sized("shapecut_argument", (const char *)arguments + index * arguments->size, least,
-                         argument, sizeof *argument));
+    const shapecut_argument *given =
+        index ? (const void *)((const char *)arguments + index * arguments->size) : arguments;
+    SC_TRY(SC_READ_SIZED(shapecut_argument, number, given, argument));
     return argument->name ? SHAPECUT_OK : sc_invalid("argument %zu has no name", index);
 }
 
@@ -62,7 +61,9 @@ static shapecut_status infer_from(const sc_operand *operand, const shapecut_tens
         SC_TRY(sc_problem_set_number(problem, operand->name, 1));
     for (int i = 0; i < operand->rank && !sc_operand_is_workspace(operand); i++) {
         const int key = sc_expression_slot(&op->terms, operand->shape[i].root) - SC_FIRST_KEY_SLOT;
-        if (is_open(problem, key, SC_DIMENSION) && extent_of(operand, i, tensor) >= 0)
+        const bool wanted = is_open(problem, key, SC_DIMENSION) ||
+                            (is_open(problem, key, SC_TUNED_SIZE) && !op->keys[key].fallback);
+        if (wanted && extent_of(operand, i, tensor) >= 0)
             SC_TRY(sc_problem_set_number(problem, op->keys[key].name, extent_of(operand, i, tensor)));
     }
     return SHAPECUT_OK;
@@ -168,7 +169,7 @@ shapecut_status sc_call_read(const sc_signature *signature, const shapecut_argum
         SC_TRY(argument.tensor ? take_tensor(signature, &argument, named)
                                : take_number(op, &argument, &named->call));
     }
-    for (int i = 0; i < op->operand_count; i++)
+    for (int i = 0; i < op->operand_count && named->call.sizes_given + 1 != 1U << op->size_count; i++)
         if (named->operands[i].view)
             take_sizes(op, &op->operands[i], named->operands[i].view, &named->call);
     return SHAPECUT_OK;

@@ -8,8 +8,8 @@
 enum { DEEPEST = 32 };
 
 typedef enum {
-    CONSTANT,
-    SLOT,
+    CONSTANT = SC_CONSTANT_TERM,
+    SLOT = SC_SLOT_TERM,
     NOT,
     CHOICE,
     OR,
@@ -182,34 +182,38 @@ static int64_t combine(term_kind kind, int64_t a, int64_t b) {
     }
 }
 
-/* Most terms are leaves, which are read without a call. */
-static inline int64_t value_of(const sc_terms *terms, uint16_t index, const uint64_t *slots) {
-    const sc_term *term = &terms->items[index];
-    if (term->kind == SLOT)
-        return (int64_t)slots[term->value];
-    return term->kind == CONSTANT ? term->value : sc_expression_value(terms, index, slots);
-}
-
-int64_t sc_expression_value(const sc_terms *terms, uint16_t root, const uint64_t *slots) {
-    const sc_term *term = &terms->items[root];
-    if (term->kind == CONSTANT || term->kind == SLOT)
-        return value_of(terms, root, slots);
-    const int64_t first = value_of(terms, term->parts[0], slots);
+int64_t sc_expression_operate(const sc_terms *terms, const sc_term *term, const uint64_t *slots) {
+    const int64_t first = sc_expression_value(terms, term->parts[0], slots);
     switch (term->kind) {
     case NOT:
         return !first;
     case CHOICE:
-        return value_of(terms, term->parts[first ? 1 : 2], slots);
+        return sc_expression_value(terms, term->parts[first ? 1 : 2], slots);
     case OR:
-        return first || value_of(terms, term->parts[1], slots);
+        return first || sc_expression_value(terms, term->parts[1], slots);
     case AND:
-        return first && value_of(terms, term->parts[1], slots);
+        return first && sc_expression_value(terms, term->parts[1], slots);
     default:
-        return combine((term_kind)term->kind, first, value_of(terms, term->parts[1], slots));
+        return combine((term_kind)term->kind, first, sc_expression_value(terms, term->parts[1], slots));
     }
 }
-/* NOLINTEND(misc-no-recursion) */
 
-int sc_expression_slot(const sc_terms *terms, uint16_t root) {
-    return terms->items[root].kind == SLOT ? (int)terms->items[root].value : -1;
+bool sc_expression_is_settled(const sc_terms *terms, uint16_t root, const uint64_t *slots,
+                              const bool *known) {
+    const sc_term *term = &terms->items[root];
+    if (term->kind == CONSTANT || term->kind == SLOT)
+        return term->kind == CONSTANT || known[term->value];
+    const bool first = sc_expression_is_settled(terms, term->parts[0], slots, known);
+    if (term->kind == NOT)
+        return first;
+    const bool holds = first && sc_expression_value(terms, term->parts[0], slots);
+    if (term->kind == CHOICE)
+        return first && sc_expression_is_settled(terms, term->parts[holds ? 1 : 2], slots, known);
+    const bool second = sc_expression_is_settled(terms, term->parts[1], slots, known);
+    if (term->kind != OR && term->kind != AND)
+        return first && second;
+    const bool decisive = term->kind == OR; /* the value with which either side decides alone */
+    return (first && (second || holds == decisive)) ||
+           (second && (sc_expression_value(terms, term->parts[1], slots) != 0) == decisive);
 }
+/* NOLINTEND(misc-no-recursion) */

@@ -1,5 +1,7 @@
 #include "runtime/schema/launch.h"
 
+#include "runtime/base/format.h"
+
 static bool is_one_of(uint32_t value, uint32_t powers_of_two) {
     return (value & powers_of_two) && !(value & (value - 1));
 }
@@ -29,16 +31,11 @@ bool sc_launch_is_sound(const sc_launch *launch) {
     return sound;
 }
 
-/* Nearly all multiples are powers of two, and a launch may try a hundred guards. */
-static bool divides(uint64_t multiple, uint64_t value) {
-    return (multiple & (multiple - 1) ? value % multiple : value & (multiple - 1)) == 0;
-}
-
 const sc_guard *sc_launch_refusal(const sc_launch *launch, const sc_values *values, sc_stage known) {
     for (uint32_t i = 0; i < launch->guard_count; i++) {
         const sc_guard *guard = &launch->guards[i];
         const uint64_t value = values->slots[guard->slot];
-        if ((value < guard->least || value > guard->most || !divides(guard->multiple, value)) &&
+        if ((value < guard->least || value > guard->most || !sc_divides(guard->multiple, value)) &&
             launch->op->slots[guard->slot].stage <= known)
             return guard;
     }

@@ -4,9 +4,11 @@
 
 /* For lists whose elements start with their name. */
 static int find_named(const void *list, int count, size_t size, const char *name) {
-    for (int i = 0; i < count; i++)
-        if (strcmp(*(const char *const *)((const char *)list + (size_t)i * size), name) == 0)
+    for (int i = 0; i < count; i++) {
+        const char *own = *(const char *const *)((const char *)list + (size_t)i * size);
+        if (*own == *name && strcmp(own, name) == 0)
             return i;
+    }
     return SC_NONE;
 }
 

@@ -133,8 +133,8 @@ typedef struct {
     sc_size sizes[SC_MAX_SIZES];
     sc_scalar scalars[SC_MAX_SCALARS];
     sc_operand operands[SC_MAX_OPERANDS];
-    sc_step steps[SC_MAX_STEPS]; /* in the order of their stages */
-    int first_step[SC_STAGE_COUNT + 1];
+    sc_step steps[SC_MAX_STEPS];
+    uint64_t stage_steps[SC_STAGE_COUNT]; /* a bit for each step that is taken at the stage */
     sc_slot_about slots[SC_MAX_SLOTS];
     sc_terms terms;
 
@@ -163,6 +163,11 @@ static inline bool sc_key_is_number(const sc_key *key) {
 
 static inline bool sc_operand_is_workspace(const sc_operand *operand) {
     return operand->access == SHAPECUT_SCRATCH || operand->access == SHAPECUT_ZEROED;
+}
+
+/* Whether its first dimension counts its rows. Otherwise it is a single row. */
+static inline bool sc_operand_has_rows(const sc_operand *operand) {
+    return operand->rank > 1 || operand->batched;
 }
 
 static inline int64_t sc_op_evaluate(const sc_op *op, const sc_formula *formula, const sc_values *values) {

@@ -17,8 +17,8 @@ shapecut_status sc_op_add_slot(sc_op *op, const char *name, const char *suffix, 
     sc_slot_about about = {.stage = stage};
     if (!sc_word_is_name(name) ||
         snprintf(about.name, sizeof about.name, "%s%s", name, suffix) >= SC_WORD_BYTES)
-        return sc_invalid("'%s' is not a name of up to %d lower-case letters, digits and underscores",
-                          about.name, SC_WORD_BYTES - 1);
+        return sc_invalid("'%.40s%s' is not a name of up to %d lower-case letters, digits and underscores",
+                          name, suffix, SC_WORD_BYTES - 1);
     const int taken = sc_op_slot(op, about.name);
     if (taken == SC_SLOT_ONE || taken >= SC_FIRST_KEY_SLOT + op->key_count)
         return sc_invalid("the name %s is taken", about.name);
@@ -105,23 +105,11 @@ static shapecut_status compile_operand(sc_op *op, sc_operand *operand) {
     return compile(op, SC_AT_LAUNCH, &operand->otherwise);
 }
 
-/* Insertion keeps the steps of one stage in their order. */
-static void sort_steps(sc_op *op) {
-    for (int i = 0; i < op->step_count; i++) {
-        const sc_step moved = op->steps[i];
-        int at = i;
-        for (; at && op->steps[at - 1].formula.stage > moved.formula.stage; at--)
-            op->steps[at] = op->steps[at - 1];
-        op->steps[at] = moved;
-        for (int later = (int)moved.formula.stage + 1; later <= SC_STAGE_COUNT; later++)
-            op->first_step[later]++;
-    }
-}
-
 shapecut_status sc_op_compile_formulas(sc_op *op) {
-    for (int i = 0; i < op->step_count; i++)
+    for (int i = 0; i < op->step_count; i++) {
         SC_TRY(compile_step(op, &op->steps[i]));
-    sort_steps(op);
+        op->stage_steps[op->steps[i].formula.stage] |= UINT64_C(1) << i;
+    }
     for (int i = 0; i < op->operand_count; i++)
         if (compile_operand(op, &op->operands[i]) != SHAPECUT_OK)
             return sc_fail_at(SHAPECUT_ERROR_INVALID, "operand %s", op->operands[i].name);

@@ -8,7 +8,7 @@
 shapecut_status sc_op_add_slot(sc_op *op, const char *name, const char *suffix, sc_stage stage,
                                sc_slot *slot);
 
-/* Once every line has been read: compiles the formulas, and sorts the steps by when they can be taken. */
+/* Once every line has been read: compiles the formulas, and finds out when each step can be taken. */
 shapecut_status sc_op_compile_formulas(sc_op *op);
 
 /* Finds the first "{name}" of a message, and returns its brace; or NULL. */

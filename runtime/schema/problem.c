@@ -65,9 +65,10 @@ static shapecut_status begin(sc_problem *problem, const sc_op_source *ops, const
         problem->op = ops ? ops->find(ops->state, name) : sc_known_op(name);
     if (problem->op)
         return SHAPECUT_OK;
-    return sc_invalid("'%.40s' is not an op of the loaded packs or templates; a problem reads like "
-                      "'linear n=4096 k=4096 batch=1 dtype=bf16'",
-                      op);
+    return sc_invalid(
+        "'%.40s' is not an op; a problem reads like 'linear n=4096 k=4096 batch=1 dtype=bf16', and a "
+        "plug-in's op needs its pack in the library, or --templates in the tool",
+        op);
 }
 
 shapecut_status sc_problem_begin(sc_problem *problem, const char *op) {

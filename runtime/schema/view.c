@@ -29,7 +29,7 @@ shapecut_status sc_shape_check(int64_t dims, const int64_t *shape, uint64_t *ele
 }
 
 shapecut_status sc_tensor_read(const shapecut_tensor *given, shapecut_tensor *tensor) {
-    SC_TRY(sc_read_sized("shapecut_tensor", given, SC_FIRST_TENSOR_BYTES, tensor, sizeof *tensor));
+    SC_TRY(SC_READ_SIZED(shapecut_tensor, strides[SHAPECUT_MAX_DIMS - 1], given, tensor));
     if (!tensor->type)
         return sc_invalid("the type is NULL");
     return sc_shape_check(tensor->dims, tensor->shape, &(uint64_t){0});
@@ -49,7 +49,9 @@ static shapecut_status take_stride(int64_t stride, int dimension, sc_view *view)
 }
 
 static uint64_t steps_along(const sc_view *view, int dimension) {
-    return (uint64_t)view->extents[dimension] / (dimension ? 1 : view->format->block_elements);
+    return (uint64_t)(dimension || view->format->block_elements == 1
+                          ? view->extents[dimension]
+                          : view->extents[0] / view->format->block_elements);
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b) {
@@ -61,8 +63,7 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
     return a;
 }
 
-static shapecut_status find_cover(sc_view *view) {
-    sc_region *cover = &view->cover;
+static shapecut_status find_cover(const sc_view *view, sc_region *cover) {
     if (!view->data || cover->address % view->format->alignment)
         return sc_invalid("its data is at %p, but %s lies at multiples of %" PRIu32 " bytes, and not at NULL",
                           view->data, view->format->name, view->format->alignment);
@@ -84,25 +85,28 @@ static shapecut_status find_cover(sc_view *view) {
     return SHAPECUT_OK;
 }
 
+shapecut_status sc_view_cover(const sc_view *view, sc_region *cover) {
+    *cover = (sc_region){.name = view->name, .address = (uintptr_t)view->data};
+    const shapecut_status status = view->elements ? find_cover(view, cover) : SHAPECUT_OK;
+    return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", view->name);
+}
+
 static shapecut_status read_view(const shapecut_tensor *tensor, sc_view *view) {
-    SC_TRY(sc_format_check_length(view->format, "the last dimension", tensor->shape[tensor->dims - 1]));
-    for (int i = 0; i < SC_VIEW_DIMS; i++) {
-        view->extents[i] = i < tensor->dims ? tensor->shape[tensor->dims - 1 - i] : 1;
+    const int last = view->dims - 1;
+    SC_TRY(sc_format_check_length(view->format, "the last dimension", tensor->shape[last]));
+    for (int i = 0; i <= last; i++) {
+        view->extents[i] = tensor->shape[last - i];
         view->elements *= (uint64_t)view->extents[i];
     }
-    for (int i = 0; view->elements && i < tensor->dims; i++)
+    for (int i = 0; view->elements && i <= last; i++)
         if (view->extents[i] > 1)
-            SC_TRY(take_stride(tensor->strides[tensor->dims - 1 - i], i, view));
-    return view->elements ? find_cover(view) : SHAPECUT_OK;
+            SC_TRY(take_stride(tensor->strides[last - i], i, view));
+    return SHAPECUT_OK;
 }
 
 shapecut_status sc_view_of(const char *name, const shapecut_tensor *tensor, const sc_format *format,
                            sc_view *view) {
-    *view = (sc_view){.data = tensor->data,
-                      .format = format,
-                      .dims = (int)tensor->dims,
-                      .elements = 1,
-                      .cover = {.name = name, .address = (uintptr_t)tensor->data}};
+    *view = (sc_view){name, tensor->data, format, (int)tensor->dims, .extents = {1, 1, 1, 1}, .elements = 1};
     const shapecut_status status = read_view(tensor, view);
     return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", name);
 }
@@ -124,28 +128,25 @@ shapecut_status sc_view_check_writable(const sc_view *view) {
                 reach += (steps_along(view, j) - 1) * view->strides[j];
         if (steps_along(view, i) > 1 && view->strides[i] < reach)
             return sc_invalid("%s is an output, but its strides put several elements in one place",
-                              view->cover.name);
+                              view->name);
     }
     return SHAPECUT_OK;
 }
 
-/* Whether dimensions `first` to `last` act as a single one. Its stride is 0 if it has one element. */
-static bool merge(const sc_view *view, int first, int last, uint64_t *stride) {
-    uint64_t count = 1;
-    *stride = 0;
-    for (int i = first; view->elements && i <= last; count *= steps_along(view, i++)) {
-        if (count == 1 && steps_along(view, i) > 1)
-            *stride = view->strides[i];
-        if (steps_along(view, i) > 1 && (!*stride || view->strides[i] != *stride * count))
-            return false;
-    }
-    return true;
-}
-
+/* Dimensions act as one for as long as each steps over exactly what those before it cover. */
 bool sc_view_rows(const sc_view *view, int inner, int64_t *stride) {
-    uint64_t within = 0, between = 0;
-    if (!merge(view, 0, inner - 1, &within) || !merge(view, inner, SC_VIEW_DIMS - 1, &between))
-        return false;
-    *stride = (int64_t)(between / view->format->block_bytes * view->format->block_elements);
-    return !within || within == view->format->block_bytes;
+    const sc_format *format = view->format;
+    uint64_t next = format->block_bytes, between = 0;
+    for (int i = 0; view->elements && i < view->dims; i++) {
+        const uint64_t steps = steps_along(view, i);
+        if (steps == 1)
+            continue;
+        if (i >= inner && !between)
+            next = between = view->strides[i];
+        if (!next || view->strides[i] != next)
+            return false;
+        next *= steps;
+    }
+    *stride = (int64_t)(between / format->block_bytes * format->block_elements);
+    return true;
 }

@@ -9,13 +9,13 @@ enum { SC_VIEW_DIMS = 4 }; /* that kernels take */
 /* Dimensions are numbered from the last, and padded with 1s. Strides count bytes, and that of dimension 0
  * goes from block to block. A dimension of 1 has the stride 0. */
 typedef struct {
+    const char *name;
     void *data;
     const sc_format *format;
     int dims;
     int64_t extents[SC_VIEW_DIMS];
     uint64_t strides[SC_VIEW_DIMS];
     uint64_t elements;
-    sc_region cover; /* rows that hold all its bytes, and perhaps others */
 } sc_view;
 
 shapecut_status sc_shape_check(int64_t dims, const int64_t *shape, uint64_t *elements);
@@ -26,6 +26,9 @@ shapecut_status sc_tensor_read(const shapecut_tensor *given, shapecut_tensor *te
 /* Of what sc_tensor_read gave. `name` is for messages; it and the format must outlive the view. */
 shapecut_status sc_view_of(const char *name, const shapecut_tensor *tensor, const sc_format *format,
                            sc_view *view);
+
+/* Checks its address, and finds rows that hold all its bytes, and perhaps others. */
+shapecut_status sc_view_cover(const sc_view *view, sc_region *cover);
 
 typedef struct {
     char text[2 * SC_VIEW_DIMS * 24];

@@ -64,6 +64,10 @@ local find_family = util.memoise(function(name)
         needs = {}, tags = {},
     })
     needs.check(family)
+    local ops = table.concat(modules("ops"), ", ")
+    if not (", " .. ops .. ","):find(", " .. family.op .. ",", 1, true) then
+        error(("families/%s.lua: there is no op '%s'; there are %s"):format(name, family.op, ops), 0)
+    end
     return family
 end)
 

@@ -140,7 +140,9 @@ local function describe_operands(op, problem)
         if op.reference and not tolerance and (operand.access == "write" or operand.access == "update") then
             error(("ops/%s.lua: the output %s has no tolerance"):format(op.name, operand.name), 0)
         end
-        list[i] = { tolerance = tolerance or 0, as_bytes = operand.as_bytes or false, repacked = value_for(problem, operand.repacked) or false }
+        list[i] = {
+            tolerance = tolerance or 0, as_bytes = operand.as_bytes or false, repacked = value_for(problem, operand.repacked) or false,
+        }
     end
     return list
 end
@@ -153,6 +155,9 @@ function host.facts(problem)
     local reason = op.check(complete(problem))
     if reason then
         return nil, reason
+    end
+    if #catalogue.families(op.name) == 0 then
+        return nil, ("no family has op = '%s', so nothing can compute it"):format(op.name)
     end
     local independent = merge({ key = "", unit = 1 }, op.independent or {})
     return merge({

@@ -80,6 +80,17 @@ local function check_limits(launch, target)
     return true
 end
 
+local function check_launch(family, launch)
+    local sound = math.type(launch.threads) == "integer" and type(launch.grid) == "table"
+    for _, axis in ipairs(sound and launch.grid or {}) do
+        sound = sound and type(axis) == "table" and type(axis[1]) == "string"
+    end
+    if not sound then
+        error(('families/%s.lua: launch must give threads and a grid, as in { threads = 128, grid = { { "n", per = 16 } } }'):format(
+            family.name), 0)
+    end
+end
+
 local function configure(job, family, parameters)
     job = catalogue.op(family.op).job(job.problem, job.target, complete(family, parameters))
     local config = util.strict(merge(parameters, family.derive(job, util.strict(parameters))))
@@ -88,6 +99,7 @@ local function configure(job, family, parameters)
         return nil, reason
     end
     local launch = merge({ shared_bytes = 0, cluster = 1, registers = 64, guards = {}, maps = {} }, family.launch(job, config))
+    check_launch(family, launch)
     launch.guards = util.extend(needs.guards(family, job.problem), launch.guards)
     valid, reason = check_limits(launch, job.target)
     return valid and { family = family, parameters = parameters, job = job, config = config, launch = launch }, reason

@@ -16,8 +16,9 @@ static const struct {
     {"config", fuzz_config},           {"gguf", fuzz_gguf},
     {"overrides", fuzz_overrides},     {"pack", fuzz_pack},
     {"problem", fuzz_problem},         {"results", fuzz_results},
-    {"safetensors", fuzz_safetensors}, {"shapes", fuzz_shapes},
-    {"template", fuzz_template},       {"tunings", fuzz_tunings},
+    {"safetensors", fuzz_safetensors}, {"schema", fuzz_schema},
+    {"shapes", fuzz_shapes},           {"template", fuzz_template},
+    {"tunings", fuzz_tunings},
 };
 
 static fuzz_harness *chosen;

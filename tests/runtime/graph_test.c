@@ -114,6 +114,42 @@ DEVICE_TEST(graph, weights_that_it_writes_itself_are_not_read_early) {
     shapecut_graph_destroy(graph);
 }
 
+static shapecut_tensor *view_of(float *memory, int64_t row, int64_t column, int64_t rows, int64_t columns) {
+    shapecut_tensor *view = test_allocate(1, sizeof *view);
+    *view = (shapecut_tensor){sizeof *view, memory + 16 * row + column, "f32", 2, {rows, columns}, {16, 1}};
+    return view;
+}
+
+/* Products read random windows of one buffer early, and write others. A map of its elements says which may be
+ * chained. */
+Test(graph, an_op_is_chained_exactly_when_nothing_in_flight_writes_its_weights) {
+    enum { ROWS = 300, OPS = 2000 };
+    static float memory[ROWS][16], x[4][4];
+    static bool written[ROWS][16];
+    shapecut_graph *graph = create(test_device_open("cpu"));
+    char *wanted = test_allocate(OPS + 1, 1);
+    for (int op = 0; op < OPS; op++) {
+        const int64_t w_row = test_random_below(ROWS - 4), w_column = 4 * test_random_below(4);
+        const int64_t y_row = (w_row + 4 + test_random_below(ROWS - 12)) % (ROWS - 4),
+                      y_column = 4 * test_random_below(4);
+        const shapecut_linear_node node = {
+            sizeof node, &(shapecut_tensor){sizeof *node.x, x, "f32", 2, {4, 4}, {4, 1}},
+            view_of(*memory, w_row, w_column, 4, 4), .y = view_of(*memory, y_row, y_column, 4, 4)};
+        ASSERT_OK(shapecut_graph_linear(graph, &node));
+        bool plain = op == 0;
+        for (int row = 0; row < 4; row++)
+            plain |= written[w_row + row][w_column];
+        wanted[op] = plain ? 'p' : 'c';
+        if (plain)
+            memset(written, 0, sizeof written);
+        for (int row = 0; row < 4; row++)
+            written[y_row + row][y_column] = true;
+    }
+    cr_expect_str_eq(modes(graph), wanted);
+    cr_expect(test_count(wanted, "p") > 50 && test_count(wanted, "cccccccccccccccccccc") > 10);
+    shapecut_graph_destroy(graph);
+}
+
 Test(graph, a_bad_op_is_refused_and_leaves_the_graph_as_it_was) {
     const test_device *device = test_device_open("cpu");
     test_matrix *x = random_matrix(device, "f16", 2, 64, 1), *w = random_matrix(device, "f16", 8, 64, 1);

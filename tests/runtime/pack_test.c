@@ -93,7 +93,10 @@ Test(pack, any_wrong_byte_with_a_right_checksum_is_survived) {
     sc_buffer pack = small_pack();
     shapecut_context *context = test_fake_device("H100", "sm_90");
     size_t refused = 0;
-    for (size_t at = SC_PACK_HEADER_BYTES; at < pack.size; at++) {
+    const char *schema = memmem(pack.data, pack.size, "op linear", strlen("op linear"));
+    const size_t schema_at = (size_t)(schema - pack.data),
+                 unread = strlen(schema) - 16; /* the library has its own */
+    for (size_t at = SC_PACK_HEADER_BYTES; at < pack.size; at += at == schema_at + 12 ? unread : 1) {
         ASSERT_OK(shapecut_reset_selection(context)); /* or each plan meets every pack */
         const char right = pack.data[at];
         for (size_t i = 0; i < sizeof wrong; i++) {
@@ -111,9 +114,75 @@ Test(pack, any_wrong_byte_with_a_right_checksum_is_survived) {
         }
         pack.data[at] = right;
     }
-    cr_expect_gt(refused,
-                 pack.size - strlen(sc_library_op("linear")->text)); /* the library has its own schema */
+    cr_expect_gt(refused, pack.size - unread);
     cr_expect_gt(test_fake.launches, 0);
+}
+
+/* Overwrites the first `from` in the pack with text of the same length. */
+static size_t respell(sc_buffer *pack, const char *from, const char *to) {
+    char *at = memmem(pack->data, pack->size, from, strlen(from));
+    cr_assert(at && strlen(from) == strlen(to));
+    memcpy(at, to, strlen(to)); /* NOLINT(bugprone-not-null-terminated-result): it lies inside a string */
+    return (size_t)(at - pack->data);
+}
+
+static void expect_only_the_first_rule(sc_buffer *pack, const char *unknown) {
+    shapecut_context *context = test_fake_device("H100", "sm_90");
+    shapecut_plan *plan = NULL;
+    char *text = NULL;
+    reseal(pack);
+    ASSERT_OK(shapecut_add_pack(context, pack->data, pack->size));
+    ASSERT_FAILS(shapecut_plan_text(context, "linear n=8 k=8 dtype=f32", &plan), SHAPECUT_ERROR_UNSUPPORTED,
+                 unknown);
+    ASSERT_OK(shapecut_explain(context, "linear n=64 k=64 dtype=bf16", NULL, &text));
+    ASSERT_CONTAINS(test_keep(text), "chosen     one (tuned");
+    ASSERT_CONTAINS(text, "1 rules of a pack need a newer library");
+}
+
+Test(pack, a_rule_of_a_later_version_is_passed_over_and_named) {
+    static const char *const changes[][3] = {
+        {"linear n=*", "lineal n=*", "'lineal' is not an op"},
+        {"n=* k=*", "n=* q=*", "'q' is not a key of linear"},
+        {"batch=* dtype=f32", "glu=new dtype=f32", "glu=new is not one of"},
+    };
+    for (size_t i = 0; i < SC_COUNT(changes); i++) {
+        sc_buffer pack = small_pack();
+        respell(&pack, changes[i][0], changes[i][1]);
+        expect_only_the_first_rule(&pack, changes[i][2]);
+    }
+    enum { U32 = 4, GUARD_BOUNDS = 3 * 8 };
+    sc_buffer pack = small_pack();
+    pack.data[pack.size - 2 * U32 - GUARD_BOUNDS - sizeof "x"] =
+        'z'; /* the counts of maps and attributes follow */
+    expect_only_the_first_rule(&pack, "the unknown argument 'z'");
+
+    pack = small_pack();
+    const size_t problem_at = respell(&pack, "linear n=*", "linear n=*");
+    pack.data[problem_at - 3 * (size_t)U32] = 7;
+    expect_only_the_first_rule(&pack, "the unknown kind 7");
+
+    static const char attribute[] = "\3\0\0\0new\0"
+                                    "12345678";
+    const sc_buffer plain = small_pack();
+    uint32_t rule_bytes = (uint32_t)(plain.size - problem_at + U32 + sizeof attribute - 1);
+    pack = (sc_buffer){0};
+    sc_buffer_append(&pack, plain.data, plain.size);
+    pack.data[pack.size - U32] = 1;
+    sc_buffer_append(&pack, attribute, sizeof attribute - 1);
+    memcpy((char *)test_keep(pack.data) + problem_at - 2 * (size_t)U32, &rule_bytes, sizeof rule_bytes);
+    expect_only_the_first_rule(&pack, "the unknown attribute 'new'");
+}
+
+Test(pack, a_schema_of_a_later_version_costs_only_its_own_rules) {
+    const sc_op *op = NULL;
+    ASSERT_OK(sc_op_learn("op novel\nkey n; dimension\noperand y; write; type f32; dim n; dense\n", &op));
+    sc_buffer pack = test_fake_pack((const test_rule[]){
+        {"one", "linear n=64 k=64 dtype=bf16", "sm_90", SC_TUNED, .device = "H100"},
+        {"two", "novel n=*", "sm_90", .origin = SC_GENERAL},
+        {0},
+    });
+    respell(&pack, "dim n; dense\n", "dim n; woven\n");
+    expect_only_the_first_rule(&pack, "the schema of novel: operand y: 'woven' means nothing");
 }
 
 Test(pack, a_binary_that_does_not_load_fails_only_its_own_plans) {

@@ -158,3 +158,9 @@ shapecut_tensor *test_matrix_tensor(const test_matrix *matrix) {
         {matrix->stride, 1}};
     return tensor;
 }
+
+shapecut_tensor *test_matrix_column(const test_matrix *matrix) {
+    shapecut_tensor *tensor = test_matrix_tensor(matrix);
+    tensor->dims = 1;
+    return tensor;
+}

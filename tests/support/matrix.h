@@ -40,6 +40,9 @@ test_matrix test_matrix_repack(const test_matrix *from, test_repacker repacker, 
 /* A view of the device's copy, with two dimensions. */
 shapecut_tensor *test_matrix_tensor(const test_matrix *matrix);
 
+/* The same for a matrix of one column, with one dimension. */
+shapecut_tensor *test_matrix_column(const test_matrix *matrix);
+
 /* Waits, and brings the device's copy to the host. Fails the test if a byte outside the rows has changed. */
 void test_matrix_download(test_matrix *matrix);
 

@@ -41,6 +41,10 @@ static void decode_float(const test_type *type, const unsigned char *block, doub
 
 /* `value` is finite. A fraction that rounds up to 2 carries into the exponent by itself. */
 void test_type_encode(const test_type *type, double value, unsigned char *element) {
+    if (!type->exponent_bits) {
+        memcpy(element, &(int32_t){(int32_t)value}, sizeof(int32_t));
+        return;
+    }
     const int least = 1 - bias_of(type);
     const int exponent = fabs(value) < ldexp(1, least) ? least : ilogb(value);
     uint32_t bits = (uint32_t)nearbyint(ldexp(fabs(value), type->fraction_bits - exponent));
@@ -54,11 +58,18 @@ static void randomise_float(const test_type *type, double size, unsigned char *b
     test_type_encode(type, ((double)(test_random() >> 11) * 0x1p-52 - 1) * sqrt(3) * size, block);
 }
 
+static void decode_integer(const test_type *, const unsigned char *block, double *values) {
+    int32_t value = 0;
+    memcpy(&value, block, sizeof value);
+    *values = value;
+}
+
 const test_type *test_type_named(const char *name) {
     static const test_type types[] = {
         {"bf16", 1, 2, decode_float, randomise_float, 8, 7, 2.5e-3},
         {"f16", 1, 2, decode_float, randomise_float, 5, 10, 4e-4},
         {"f32", 1, 4, decode_float, randomise_float, 8, 23, 1e-5},
+        {"i32", 1, 4, .decode = decode_integer},
     };
     for (size_t i = 0; i < SC_COUNT(types); i++)
         if (strcmp(types[i].name, name) == 0)

@@ -26,7 +26,7 @@ const test_type *test_quantised_type(const char *name);
 enum { TEST_GGUF_FORMATS = 8 };
 extern const char *const test_gguf_formats[TEST_GGUF_FORMATS];
 
-/* Rounds to nearest even. Only for plain floating-point types. */
+/* Rounds to nearest even. Only for plain floating-point types and i32. */
 void test_type_encode(const test_type *type, double value, unsigned char *element);
 
 /* "gelu", "gelu_tanh" or "silu", and the derivative. */
