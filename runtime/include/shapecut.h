@@ -33,7 +33,7 @@ typedef enum shapecut_status {
     SHAPECUT_ERROR_UNSUPPORTED = 2, /* the request is valid, but no loaded pack serves it on this device */
     SHAPECUT_ERROR_NO_DEVICE = 3,   /* the driver or the device is absent */
     SHAPECUT_ERROR_DRIVER = 4,      /* the driver refused a call */
-    SHAPECUT_ERROR_PACK = 5,        /* a pack is damaged, or has another format version */
+    SHAPECUT_ERROR_PACK = 5,        /* a pack is damaged, or has a later format version */
     SHAPECUT_ERROR_IO = 6,
     SHAPECUT_ERROR_NO_MEMORY = 7,
     SHAPECUT_ERROR_DEVICE_LOST = 8,    /* unlike after the others, no later call on the context can succeed */
@@ -98,12 +98,14 @@ typedef struct shapecut_plan shapecut_plan;
 typedef enum shapecut_launch {
     /* Safe after any kernel. */
     SHAPECUT_PLAIN = 0,
-    /* Reads the weights and their scales while earlier kernels on the stream may still be running. The caller
-     * promises that nothing in flight writes them. All other operands are ordered as usual. */
+    /* A programmatic dependent launch. It reads the weights and their scales (in general, the operands that
+     * the op marks as early) while earlier kernels on the stream may still be running. The caller promises
+     * that nothing in flight writes them. All other operands are ordered as usual. */
     SHAPECUT_CHAINED = 1
 } shapecut_launch;
 
-/* Plans a problem spelt as on the command line: "linear n=4096 k=4096 dtype=bf16". `batch` is ignored. */
+/* Plans a problem spelt as on the command line: "linear n=4096 k=4096 dtype=bf16". `batch` is ignored, since
+ * a plan serves every batch. */
 SHAPECUT_API shapecut_status shapecut_plan_text(shapecut_context *context, const char *problem,
                                                 shapecut_plan **plan);
 
@@ -112,7 +114,7 @@ SHAPECUT_API void shapecut_plan_destroy(shapecut_plan *plan);
 
 /* ---- Selection. Changes hold for the plans made after them. ---- */
 
-/* The wishes of one planning call. */
+/* How one planning call chooses its kernels. */
 typedef struct shapecut_selection {
     size_t size;
     int64_t objective; /* a shapecut_objective */
@@ -144,9 +146,9 @@ typedef struct shapecut_candidate {
     const char *variant; /* "mma depth=4 rows=16 warps=8" */
     const char *tier;    /* "tuned", "general" and so on */
     const char *tags;    /* "deterministic portable" */
-    const char *device;  /* that it was tuned on, or "" */
-    int64_t batch;       /* that it was made for; 0 for a general kernel */
-    double microseconds; /* on that device; 0 if unknown */
+    const char *device;  /* the GPU that it was tuned on, or "" */
+    int64_t batch;       /* the batch that it was made for; 0 for a general kernel */
+    double microseconds; /* its time on that GPU; 0 if unknown */
 } shapecut_candidate;
 
 /* Scores a candidate. Launches try higher scores first, and equal ones in the library's order. It runs on the
@@ -324,7 +326,7 @@ SHAPECUT_API shapecut_status shapecut_restore(const shapecut_plan *plan, const s
 
 /* ---- Tensors ---- */
 
-/* The room in a shapecut_tensor. This version serves tensors of up to 4 dimensions. */
+/* The length of a shapecut_tensor's arrays. This version serves tensors of up to 4 dimensions. */
 #define SHAPECUT_MAX_DIMS 8
 
 /* A view of device memory that it does not own. Dimensions are in NumPy's order, and strides count elements
@@ -338,7 +340,8 @@ typedef struct shapecut_tensor {
     int64_t shape[SHAPECUT_MAX_DIMS], strides[SHAPECUT_MAX_DIMS];
 } shapecut_tensor;
 
-/* Both fill in a dense tensor, whose `size` the caller has set. It keeps the pointer `type`. */
+/* Both fill in a dense tensor, whose `size` the caller has set. The string `type` is not copied, and must
+ * outlive the tensor. */
 SHAPECUT_API shapecut_status shapecut_tensor_wrap(shapecut_tensor *tensor, void *data, const char *type,
                                                   int64_t dims, const int64_t *shape);
 SHAPECUT_API shapecut_status shapecut_tensor_allocate(shapecut_context *context, shapecut_tensor *tensor,
@@ -354,8 +357,8 @@ SHAPECUT_API shapecut_status shapecut_tensor_upload(shapecut_context *context, c
 SHAPECUT_API shapecut_status shapecut_tensor_download(shapecut_context *context, const shapecut_tensor *from,
                                                       void *to, size_t bytes, void *stream);
 
-/* Both plan and launch in one call. The shapes must be equal, and integers do not mix with other types. `to`
- * may be the very same view as an input, but must not overlap one otherwise. Messages use the ops' names
+/* Each plans and launches in one call. The shapes must be equal, and integers do not mix with other types.
+ * `to` may be the very same view as an input, but must not overlap one otherwise. Messages use the ops' names
  * for the operands: x, addend and y. */
 SHAPECUT_API shapecut_status shapecut_copy(shapecut_context *context, const shapecut_tensor *from,
                                            const shapecut_tensor *to, void *stream);
@@ -365,7 +368,8 @@ SHAPECUT_API shapecut_status shapecut_add(shapecut_context *context, const shape
 
 /* ---- Any op, a plug-in's too. `shapecut ops` prints the keys, operands and scalars of each. ---- */
 
-/* An operand, or with no tensor a scalar. Operands that a call does not take are left out of its array. */
+/* An operand, or a scalar if `tensor` is NULL. Operands that a call does not take are left out of its array.
+ */
 typedef struct shapecut_argument {
     size_t size;
     const char *name;
@@ -433,10 +437,10 @@ typedef struct shapecut_linear_node {
     const shapecut_tensor *x, *w, *y;
     const shapecut_tensor *bias, *scales, *norm_weight, *residual;
     const shapecut_tensor *w_up, *bias_up, *scales_up;
-    const char *scaling, *layout, *norm,
-        *glu; /* as scales, layout, norm and glu in shapecut_linear_problem */
+    /* These four are as scales, layout, norm and glu in shapecut_linear_problem. */
+    const char *scaling, *layout, *norm, *glu;
     double epsilon;
-    const char *rounding;
+    const char *rounding; /* as in shapecut_linear_problem */
 } shapecut_linear_node;
 
 SHAPECUT_API shapecut_status shapecut_graph_create(shapecut_context *context, shapecut_graph **graph);
@@ -444,8 +448,9 @@ SHAPECUT_API shapecut_status shapecut_graph_create(shapecut_context *context, sh
 /* Destroy a graph before its context, once its launches have ended. NULL is allowed. */
 SHAPECUT_API void shapecut_graph_destroy(shapecut_graph *graph);
 
-/* Each checks and plans an op, and appends it. The descriptors are copied, and the memory must stay. The
- * first takes any op, as shapecut_plan_op and shapecut_run do, and allocates a workspace that is left out. */
+/* Each checks and plans an op, and appends it. The tensors' descriptors are copied, but their memory must
+ * outlive the graph's launches. shapecut_graph_op takes any op, as shapecut_plan_op and shapecut_run do, and
+ * allocates any workspace that the arguments leave out. */
 SHAPECUT_API shapecut_status shapecut_graph_op(shapecut_graph *graph, const char *problem,
                                                const shapecut_argument *arguments, size_t count);
 SHAPECUT_API shapecut_status shapecut_graph_linear(shapecut_graph *graph, const shapecut_linear_node *node);
