@@ -72,7 +72,8 @@ local function specialises(module, problem)
             return false
         end
     end
-    return true
+    -- A larger batch is split into launches that are too small for a kernel of its own.
+    return not module.most_batch or problem.batch <= module.most_batch
 end
 
 -- A kernel that was made for one batch takes no larger one.

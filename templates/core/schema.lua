@@ -80,12 +80,24 @@ local function choices(field, list)
     local words, wanted = each("")(field, list)
     local seen = {}
     for _, word in ipairs(words or {}) do
-        if seen[word:sub(1, 8)] then
-            return nil, "words that differ in their first eight characters"
+        if seen[word:sub(1, 8)] or not word:find("^[%l%d_]+$") then
+            return nil, "lower-case words that differ in their first eight characters"
         end
         seen[word:sub(1, 8)] = true
     end
     return words and named(field, table.concat(words, ", ")), wanted
+end
+
+-- A problem's text takes m for the batch. The others are fields that a problem, a job or a template has already.
+local RESERVED = " m op text general problem target label prepare util "
+
+local function key_fault(key)
+    if (key.kind == nil) == (key.one_of == nil) then
+        return "it must have either 'kind' or 'one_of'"
+    elseif RESERVED:find(" " .. key.name .. " ", 1, true) then
+        return "the name is reserved; choose another"
+    end
+    return key.name == "launch" and table.concat(key.one_of or {}, " ") ~= "plain chained" and "it must be schema.LAUNCH"
 end
 
 local function scalar_fault(scalar)
@@ -108,12 +120,11 @@ local HEAD = {
 -- The lists of an op, in the order of the text.
 local LISTS = {
     {
-        name = "keys", word = "key", head = "name",
+        name = "keys", word = "key", head = "name", fault = key_fault,
         fields = {
             { "kind", word_from("dimension", "tuned", "flag", "format") }, { "one_of", choices }, { "default", named },
             { "follows", named },
         },
-        fault = function(key) return not key.kind == not key.one_of and "it must have either 'kind' or 'one_of'" end,
     },
     { name = "sizes", word = "size", head = "name", fields = { { "example", named } } },
     {
