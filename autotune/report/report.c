@@ -93,6 +93,16 @@ typedef struct {
     int64_t batch;
 } group;
 
+/* "1.05 (4096x14336)", with the dimensions that the problem's op has. */
+static void add_worst(double ratio, const sc_problem *problem, sc_table_printer *printer) {
+    sc_buffer shape = {0};
+    for (int i = 0; i < problem->op->key_count; i++)
+        if (problem->op->keys[i].kind == SC_DIMENSION)
+            sc_buffer_printf(&shape, "%s%" PRId64, shape.size ? "x" : "", problem->values[i].number);
+    sc_table_printer_cell(printer, shape.size ? "%.2f (%s)" : "%.2f", ratio, shape.data);
+    sc_buffer_free(&shape);
+}
+
 static void add_mean(const sc_report *report, sc_yardstick yardstick, group members, int mode,
                      sc_table_printer *printer) {
     double logs = 0, count = 0, worst = INFINITY;
@@ -113,17 +123,24 @@ static void add_mean(const sc_report *report, sc_yardstick yardstick, group memb
         }
     }
     sc_table_printer_number(printer, worst_problem ? exp(logs / count) : 0);
-    if (worst_problem && !sc_problem_bit(worst_problem, "k"))
-        sc_table_printer_cell(printer, "%.2f (%s)", worst, worst_problem->op->name);
-    else if (worst_problem)
-        sc_table_printer_cell(printer, "%.2f (%" PRId64 "x%" PRId64 ")", worst,
-                              sc_problem_number(worst_problem, "n"), sc_problem_number(worst_problem, "k"));
+    if (worst_problem)
+        add_worst(worst, worst_problem, printer);
     else
         sc_table_printer_cell(printer, "-");
 }
 
+/* The means are labelled with their op unless all are of linear. */
+static bool names_ops(const sc_report *report) {
+    for (size_t i = 0; i < report->count; i++)
+        if (strcmp(report->rows[i].shape->problem.op->name, "linear") != 0)
+            return true;
+    return false;
+}
+
 static void add_group(const sc_report *report, sc_yardstick yardstick, group members,
                       sc_table_printer *printer) {
+    if (names_ops(report))
+        sc_table_printer_cell(printer, "%s", members.like->op->name);
     sc_table_printer_cell(printer, "%s", sc_problem_word(members.like, "dtype"));
     sc_table_printer_cell(printer, "%s", sc_problem_word(members.like, "weights"));
     sc_table_printer_cell(printer, "%s", sc_problem_word(members.like, "layout"));
@@ -160,13 +177,12 @@ static void add_types(const sc_report *report, sc_yardstick yardstick, const sc_
 }
 
 static void print_means(const sc_report *report, sc_yardstick yardstick) {
-    static const char *const header[] = {"dtype", "weights", "layout",  "batch",
+    static const char *const header[] = {"op", "dtype", "weights", "layout",  "batch",
                                          "plain", "worst",   "chained", "worst"};
     printf("\n%s time over ours: geometric mean and worst case\n", yardstick_name(report, yardstick));
     sc_table_printer printer = {0};
-    for (size_t i = 0; i < SC_COUNT(header); i++)
-        sc_table_printer_cell(&printer, "%s", header[i]);
-    sc_table_printer_end_row(&printer);
+    const size_t first_column = names_ops(report) ? 0 : 1;
+    sc_table_printer_header(&printer, header + first_column, SC_COUNT(header) - first_column);
     for (size_t i = 0; i < report->count; i++) {
         size_t first = 0;
         while (!same_types(&report->rows[first].shape->problem, &report->rows[i].shape->problem))

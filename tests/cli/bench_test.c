@@ -59,6 +59,13 @@ Test(bench, bad_inputs_are_refused_before_any_measuring) {
     ASSERT_EXIT(RUN_TOOL(BENCH, "--device", "cpu", PROBLEM, "--peer", "absent.tsv"), 2, "absent.tsv: ");
 }
 
+Test(bench, the_means_of_other_ops_are_labelled_with_their_op_and_dimensions) {
+    test_write("r.csv", "device,op,n,k,batch,dtype,us,floor_us\nA,argmax,1000,,1,f32,4,1\nA,linear,64,32,1,f32,2,1\n");
+    const char *out = TOOL_OK("bench", "--from", "r.csv").out;
+    ASSERT_CONTAINS(strstr(out, "\nargmax  f32"), "0.25 (1000)");
+    ASSERT_CONTAINS(strstr(out, "\nlinear  f32"), "0.50 (64x32)");
+}
+
 Test(bench, a_peer_table_may_come_from_a_spreadsheet) {
     const char *path =
         test_write("p.tsv", "\xEF\xBB\xBF# times\r\nN\tK\tBatch\t\"Format\"\ta_us\tb_us\t\r\n\t\t\r\n"
