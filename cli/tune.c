@@ -16,7 +16,7 @@
 #include <string.h>
 
 static const double TOO_NOISY = 0.03;
-static const double SEQUENCES_SHARE = 0.25; /* of a budget */
+static const double SEQUENCES_SHARE = 0.4; /* of a budget */
 
 typedef struct {
     sc_tuning_options tunings;
