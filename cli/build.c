@@ -1,13 +1,14 @@
 #include "cli/command.h"
 #include "gen/support/files.h"
 #include "gen/support/overwrite.h"
+#include "runtime/plan/context.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 typedef struct {
-    const char *archs, *general_archs, *variant, *output;
+    const char *archs, *general_archs, *device, *variant, *output;
     bool no_general;
 } build_options;
 
@@ -20,12 +21,26 @@ static void show_progress(size_t done, size_t total) {
         sc_note("compiled %zu of %zu kernels", done, total);
 }
 
+/* With the device's own number of SMs and shared memory, which the description of its architecture may not
+ * have. */
+static shapecut_status add_present_device(sc_generator *generator, const char *name, sc_targets *targets) {
+    shapecut_context *context = NULL;
+    SC_TRY(
+        shapecut_open(&(shapecut_options){sizeof(shapecut_options), name, .no_builtin_pack = 1}, &context));
+    const shapecut_status status = sc_generator_target_of(generator, &context->device, SC_PUSH(targets));
+    shapecut_close(context);
+    return status;
+}
+
 static shapecut_status add_targets(sc_build *build, const build_options *options, const sc_command *command,
                                    bool specialised) {
     const sc_shapes *shapes = &command->shapes;
     sc_targets targets = {0};
     shapecut_status status =
-        sc_parse_targets(command->generator, specialised ? options->archs : options->general_archs, &targets);
+        specialised && options->device
+            ? add_present_device(command->generator, options->device, &targets)
+            : sc_parse_targets(command->generator, specialised ? options->archs : options->general_archs,
+                               &targets);
     for (size_t t = 0; status == SHAPECUT_OK && t < targets.count; t++) {
         if (!options->no_general)
             status = sc_build_add_generals(build, shapes->count && !options->general_archs ? shapes : NULL,
@@ -43,8 +58,10 @@ static shapecut_status add_targets(sc_build *build, const build_options *options
 static shapecut_status build_pack(const build_options *options, const sc_command *command) {
     if (!options->output)
         return sc_invalid("build needs -o FILE");
-    if (!options->archs && !options->general_archs)
-        return sc_invalid("build needs --arch, such as --arch sm_80,sm_90");
+    if (!options->archs && !options->general_archs && !options->device)
+        return sc_invalid("build needs --arch, such as --arch sm_80,sm_90, or --device");
+    if (options->archs && options->device)
+        return sc_invalid("give --arch or --device, not both");
     if (options->no_general && (options->general_archs || !command->shapes.count))
         return sc_invalid("--no-general needs problems to specialise, and does not go with --general-arch");
     SC_TRY(sc_refuse_overwrite(options->output));
@@ -66,6 +83,7 @@ shapecut_status sc_build_command(int argc, char **argv) {
     build_options chosen = {0};
     const sc_option options[] = {
         {"arch", 0, "LIST", "architectures or GPUs: sm_80,sm_90,gfx942,cpu", .value = &chosen.archs},
+        {"device", 0, "NAME", "instead, a device of this machine: gpu, cuda:1, cpu", .value = &chosen.device},
         {"general-arch", 0, "LIST", "these get general kernels only, for every type; compute_80 is PTX",
          .value = &chosen.general_archs},
         {"variant", 0, "TEXT", "this variant for each problem, so that an override can force it",

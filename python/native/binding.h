@@ -3,6 +3,7 @@
 #ifndef SC_BINDING_H
 #define SC_BINDING_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "shapecut.h"

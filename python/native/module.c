@@ -51,6 +51,15 @@ static PyObject *add_pack(PyObject *, PyObject *args) {
     SC_RETURN_UNLOCKED(shapecut_add_pack_file(context, path));
 }
 
+static PyObject *add_pack_bytes(PyObject *, PyObject *args) {
+    shapecut_context *context = NULL;
+    const char *bytes = NULL;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(args, "O&y#", sc_py_context, &context, &bytes, &size))
+        return NULL;
+    SC_RETURN_UNLOCKED(shapecut_add_pack(context, bytes, (size_t)size));
+}
+
 static PyObject *explain(PyObject *, PyObject *args) {
     shapecut_context *context = NULL;
     const char *problem = NULL;
@@ -87,6 +96,7 @@ static PyMethodDef methods[] = {
     {"open", open_context, METH_VARARGS, NULL},
     {"device_name", device_name, METH_O, NULL},
     {"add_pack", add_pack, METH_VARARGS, NULL},
+    {"add_pack_bytes", add_pack_bytes, METH_VARARGS, NULL},
     {"explain", explain, METH_VARARGS, NULL},
     {"format_bytes", format_bytes, METH_VARARGS, NULL},
     {"push_overrides", push_overrides, METH_VARARGS, NULL},

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
 from ._views import Arguments
@@ -36,6 +36,11 @@ def remember(key: Hashable, value: Any) -> Any:
     return value
 
 
+class Pack(NamedTuple):
+    contents: bytes  # kept, since the file may be gone when a graph's own context needs it
+    is_cached: bool  # `tune` made it, as opposed to one that the user chose
+
+
 class Device:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -43,11 +48,16 @@ class Device:
         # PyTorch calls AMD's GPUs "cuda" too.
         self.runtime_name = name.replace("cuda", "gpu")
         self.context = _native.open(self.runtime_name)
+        self.packs: list[Pack] = []
         for pack in sorted(self.pack_folder().glob("*.pack"), key=os.path.getmtime):
             try:
-                _native.add_pack(self.context, bytes(pack))
+                self.add_pack(pack)
             except (RuntimeError, OSError) as error:
                 warnings.warn(f"{error}; delete that file, or tune again", RuntimeWarning, stacklevel=2)
+
+    def add_pack(self, path: Path) -> None:
+        _native.add_pack(self.context, bytes(path))
+        self.packs.append(Pack(path.read_bytes(), path.parent == self.pack_folder()))
 
     def pack_folder(self) -> Path:
         """Where `tune` keeps its packs for this model of device."""
@@ -80,6 +90,11 @@ def gpu_torch() -> Any:
     """PyTorch, if the process uses it on a GPU."""
     torch = sys.modules.get("torch")
     return torch if torch is not None and torch.cuda.is_initialized() else None
+
+
+def is_capturing(device: Device) -> bool:
+    torch = gpu_torch() if device.index >= 0 else None
+    return torch is not None and bool(torch.cuda.is_current_stream_capturing())
 
 
 def find_device(device: object) -> Device:
@@ -115,7 +130,26 @@ def override(overrides: str) -> Iterator[None]:
         _native.pop_overrides()
 
 
+@contextmanager
+def only_overrides(overrides: tuple[str, ...]) -> Iterator[None]:
+    """Puts an earlier value of `selection.overrides` in place of the present one."""
+
+    def replace(new: tuple[str, ...]) -> None:
+        for _ in selection.overrides:
+            _native.pop_overrides()
+        for each in new:
+            _native.push_overrides(each)
+        selection.overrides = new
+
+    present = selection.overrides
+    replace(overrides)
+    try:
+        yield
+    finally:
+        replace(present)
+
+
 def load_pack(path: str | os.PathLike[str], device: object = "cuda") -> None:
     """Adds the kernels of a pack for the calls from now on. A pack is executable code."""
-    _native.add_pack(find_device(device).context, os.fsencode(path))
+    find_device(device).add_pack(Path(os.fsdecode(path)))
     remembered.clear()

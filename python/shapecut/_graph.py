@@ -1,9 +1,11 @@
 """A sequence of ops, recorded once and run with one call."""
 
+from __future__ import annotations
+
 from typing import Any
 
-from . import _any_op, _gated, _native, _product
-from ._devices import find_device
+from . import _any_op, _gated, _native, _product, _specialise
+from ._devices import find_device, is_capturing, only_overrides, selection
 from ._tensor import check_combination, check_output, empty_like, view_of
 from ._tracers import refuse_tracers
 from ._views import Arguments, Operand, View, natives
@@ -16,13 +18,19 @@ class Graph:
     """Records ops over fixed operands, which it keeps alive, and chains their launches wherever that is safe.
 
     Each op returns its output, which holds nothing until `run`. To run on new values, write them into the inputs.
+
+    On a GPU, the first `run` outside a capture compiles kernels for the graph's exact problems, or finds them in the
+    cache. `specialise=False` keeps the kernels that are already loaded, and `True` specialises on the emulator too.
     """
 
-    def __init__(self, device: object = "cuda") -> None:
+    def __init__(self, device: object = "cuda", *, specialise: bool | None = None) -> None:
         self._device = find_device(device)
-        self._graph = _native.graph_create(self._device.context)
+        self._context = self._device.context
+        self._graph = _native.graph_create(self._context)
+        self._ops: list[tuple[str, Arguments, tuple[str, ...]]] = []  # each with the overrides that it was made under
         self._memory: list[object] = []
         self._finished = False
+        self._to_specialise = _specialise.is_wanted(self._device, specialise)
 
     def _keep(self, operand: Operand) -> View:
         view = view_of(operand)
@@ -34,6 +42,17 @@ class Graph:
 
     def _record(self, problem: str, arguments: Arguments) -> None:
         _native.graph_op(self._graph, problem, arguments)
+        self._ops.append((problem, arguments, selection.overrides))
+
+    def _record_again(self, context: _native.Context) -> None:
+        graph = _native.graph_create(context)
+        for problem, arguments, overrides in self._ops:
+            with only_overrides(overrides):
+                _native.graph_op(graph, problem, arguments)
+        if self._finished:
+            self._memory.append(self._graph)  # its launches may be under way, or captured
+        _native.graph_finish(graph)
+        self._context, self._graph, self._finished = context, graph, True
 
     def op(self, problem: str, /, **operands: Operand) -> Any:
         """Records any op, with the arguments and results of `shapecut.run`. The graph has its own workspaces."""
@@ -81,9 +100,27 @@ class Graph:
         self._record(problem, natives(**inputs, y=y))
         return out
 
+    def tune(self, budget: float | None = None, *, trials: int | None = None) -> None:
+        """Finds the kernels that make the whole graph the fastest, for this process and the user's later ones.
+
+        `budget` is in seconds, and `trials` is for each problem. It ends the recording, and touches no operand.
+        """
+        if is_capturing(self._device):
+            raise RuntimeError("a graph cannot be tuned during a capture; tune it first")
+        self._record_again(_specialise.tune(self._device, str(self).splitlines(), budget, trials))
+        self._to_specialise = False
+
+    def explain(self) -> str:
+        """Says which kernel serves each of the graph's problems, as `shapecut.explain` does for a single call."""
+        return "\n".join(_native.explain(self._context, each) for each in dict.fromkeys(str(self).splitlines()))
+
     def run(self) -> None:
         """Launches the ops on the current stream. The first run ends the recording."""
         refuse_tracers("Graph.run")
+        if self._to_specialise and not is_capturing(self._device):
+            self._to_specialise = False
+            if context := _specialise.specialise(self._device, str(self).splitlines()):
+                self._record_again(context)
         if not self._finished:
             _native.graph_finish(self._graph)
             self._finished = True

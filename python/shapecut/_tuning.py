@@ -32,6 +32,11 @@ def _spell(n: int, k: int) -> str:
     return f"linear n={n} k={k} dtype=bf16"
 
 
+def limit_arguments(budget: float | None, trials: int | None) -> list[str]:
+    arguments = [] if budget is None else ["--budget", f"{budget}s"]
+    return arguments if trials is None else [*arguments, "--trials", str(trials)]
+
+
 def tune(
     model_or_shapes: Any,
     /,
@@ -56,21 +61,18 @@ def tune(
         arguments += ["--set", f"{key}={value}"]
     target = find_device(device)
     pack = target.pack_folder() / f"{hashlib.sha256(repr(arguments).encode()).hexdigest()[:16]}.pack"
-    if budget is not None:
-        arguments += ["--budget", f"{budget}s"]
-    if trials is not None:
-        arguments += ["--trials", str(trials)]
+    arguments += limit_arguments(budget, trials)
     pack.parent.mkdir(parents=True, exist_ok=True)
     # The pack appears by rename, so that no other process loads half of it.
     with tempfile.TemporaryDirectory(dir=pack.parent) as folder:
         made = Path(folder, pack.name)
-        _run_tool(["tune", *arguments, "--device", target.runtime_name, "-o", str(made)])
+        run_tool(["tune", *arguments, "--device", target.runtime_name, "-o", str(made)])
         made.replace(pack)
     load_pack(pack, target.name)
     return pack
 
 
-def _run_tool(arguments: list[str]) -> None:
+def run_tool(arguments: list[str]) -> None:
     """Passes on what the tool says as it goes, and raises with its last lines if it fails."""
     lines = []
     with subprocess.Popen([TOOL, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as tool:
