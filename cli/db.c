@@ -41,13 +41,16 @@ typedef enum { FRESH, CHANGED, GONE } source_state;
 
 /* What the templates make of a row today. Only `tune`, on the device, can judge its driver and compiler. A
  * mistake in a template is an error: taking it to mean GONE would let `prune` delete all of the family's
- * rows. */
+ * rows. So is an op that is unknown, since it is a plug-in's whose templates were left out. */
 static shapecut_status judge_source(sc_generator *generator, const sc_row *row, source_state *state) {
     sc_problem problem;
     sc_target target;
     sc_facts facts;
     sc_left_out left_out = sc_tuning_context_left_out(&row->context);
     *state = GONE;
+    char op[SC_WORD_BYTES];
+    snprintf(op, sizeof op, "%.*s", (int)strcspn(row->problem, " "), row->problem);
+    SC_TRY(sc_problem_begin(&problem, op));
     if (sc_generator_leave_out(generator, left_out.names, &left_out) != SHAPECUT_OK ||
         sc_problem_parse(row->problem, &problem) != SHAPECUT_OK ||
         sc_generator_target(generator, row->arch, &target) != SHAPECUT_OK ||

@@ -131,7 +131,9 @@ static void compare_within(const row_pair *pair, size_t output, double size, tal
         if (fabs(error) <= slack * (fabs(expected[i]) + size) && isfinite(expected[i])) {
             errors += error * error;
             values += expected[i] * expected[i];
-        } else if (!(isinf(got[i]) && copysign(1 + slack, got[i]) * expected[i] > largest)) {
+        } else if (isnan(expected[i])
+                       ? !isnan(got[i]) || is_poisoned(pair, i)
+                       : !(isinf(got[i]) && copysign(1 + slack, got[i]) * expected[i] > largest)) {
             describe_fault(pair, i, sums);
             return;
         }

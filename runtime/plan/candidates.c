@@ -21,6 +21,7 @@ static shapecut_status gather(const shapecut_context *context, const char *force
         if (!shelf->retired && shelf->pack.passed_over)
             candidates->newer = &shelf->pack;
     }
+    candidates->count = 0;
     candidates->items = calloc(rule_count, sizeof *candidates->items);
     if (!candidates->items)
         return sc_no_memory();

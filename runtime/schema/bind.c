@@ -222,13 +222,17 @@ static void substitute_absent(const sc_signature *signature, unsigned present, s
     }
 }
 
-/* Takes up to most_batch of `rows`. */
+/* Takes up to most_batch of `rows`, and derives all that follows from them anew. */
 static void limit_batch(const sc_signature *signature, uint64_t rows, sc_binding *binding) {
     const sc_op *op = signature->problem.op;
     const uint64_t batch = rows < (uint64_t)op->most_batch ? rows : (uint64_t)op->most_batch;
-    binding->values.slots[op->sizes[op->batch].slot] = batch;
+    binding->values.slots[op->batch_slot] = batch;
     binding->rows_left = rows - batch;
-    sc_take_steps(signature, SC_AT_SIZES, false, &binding->values);
+    for (unsigned absent = signature->taken & ~binding->present; absent; absent &= absent - 1)
+        binding->values.slots[op->operands[__builtin_ctz(absent)].slot] = 0;
+    for (sc_stage stage = SC_AT_SIZES; stage < SC_STAGE_COUNT; stage++)
+        sc_take_steps(signature, stage, false, &binding->values);
+    substitute_absent(signature, binding->present, &binding->values);
 }
 
 shapecut_status sc_bind(const sc_signature *signature, const sc_call *call, sc_binding *binding) {

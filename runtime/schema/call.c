@@ -13,22 +13,25 @@ static shapecut_status read_argument(const shapecut_argument *arguments, size_t 
     return argument->name ? SHAPECUT_OK : sc_invalid("argument %zu has no name", index);
 }
 
-static shapecut_status refuse_name(const sc_op *op, const shapecut_argument *argument) {
-    if (!argument->tensor && sc_op_operand(op, argument->name) != SC_NONE)
-        return sc_invalid("%s is an operand, but its tensor is NULL", argument->name);
+static void say_names(const sc_op *op, const shapecut_argument *argument) {
+    if (!argument->tensor && sc_op_operand(op, argument->name) != SC_NONE) {
+        sc_set_error("%s is an operand, but its tensor is NULL", argument->name);
+        return;
+    }
     const int count = argument->tensor ? op->operand_count : op->scalar_count;
     sc_set_error("%s has no %s '%.40s'; it has%s", op->name, argument->tensor ? "operand" : "scalar",
                  argument->name, count ? "" : " none");
     for (int i = 0; i < count; i++)
         sc_set_error("%s%s %s", shapecut_last_error(), i ? "," : "",
                      argument->tensor ? op->operands[i].name : op->scalars[i].name);
-    return SHAPECUT_ERROR_INVALID;
 }
+
+#define refuse_name(op, argument) (say_names(op, argument), SHAPECUT_ERROR_INVALID)
 
 static shapecut_status read_operand(const sc_op *op, const shapecut_argument *argument, int *index,
                                     shapecut_tensor *tensor) {
     *index = sc_op_operand(op, argument->name);
-    if (*index == SC_NONE)
+    if (*index < 0)
         return refuse_name(op, argument);
     const shapecut_status status = sc_tensor_read(argument->tensor, tensor);
     return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", argument->name);

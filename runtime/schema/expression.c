@@ -9,7 +9,7 @@ enum { DEEPEST = 32 };
 
 typedef enum {
     CONSTANT = SC_CONSTANT_TERM,
-    SLOT = SC_SLOT_TERM,
+    SLOT,
     NOT,
     CHOICE,
     OR,
@@ -26,6 +26,8 @@ typedef enum {
     QUOTIENT,
     REMAINDER
 } term_kind;
+
+_Static_assert((int)SLOT == SC_SLOT_TERM, "the header knows the two kinds of leaf");
 
 /* A sign stands before any shorter one that it starts with. */
 static const struct {

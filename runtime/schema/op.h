@@ -123,10 +123,11 @@ typedef struct {
     const char *formerly; /* what the family with the op's name was once called, or NULL */
     bool kernels_agree;   /* all its kernels give the same bits */
     bool recorded;        /* SHAPECUT_RECORD lists its untuned problems */
+    sc_slot batch_slot;   /* SC_SLOT_ONE if it has no batch */
+    sc_slot extents;      /* "extent1" and "extent2", if it has a strided operand; otherwise 0 */
+    int batch;            /* the index of the size with that name, or SC_NONE */
     int64_t most_batch;   /* a larger batch takes several launches; 0 for no limit */
     sc_formula skip;      /* whether a call has nothing to do */
-    int batch;            /* the index of the size with that name, or SC_NONE */
-    sc_slot extents;      /* "extent1" and "extent2", if it has a strided operand; otherwise 0 */
 
     int key_count, size_count, scalar_count, operand_count, step_count, slot_count;
     sc_key keys[SC_MAX_KEYS];
@@ -176,7 +177,7 @@ static inline int64_t sc_op_evaluate(const sc_op *op, const sc_formula *formula,
 
 /* 1 for an op that has no batch. */
 static inline uint64_t sc_op_batch(const sc_op *op, const sc_values *values) {
-    return values->slots[op->batch == SC_NONE ? SC_SLOT_ONE : op->sizes[op->batch].slot];
+    return values->slots[op->batch_slot];
 }
 
 #endif

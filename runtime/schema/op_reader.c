@@ -91,8 +91,10 @@ static shapecut_status read_op(sc_op *op, const char *name, char *rest) {
 
 static shapecut_status add_size(sc_op *op, sc_size size) {
     SC_TRY(check_room(op->size_count, SC_MAX_SIZES, "sizes"));
-    if (strcmp(size.name, "batch") == 0)
+    if (strcmp(size.name, "batch") == 0) {
         op->batch = op->size_count;
+        op->batch_slot = size.slot;
+    }
     op->sizes[op->size_count++] = size;
     return SHAPECUT_OK;
 }

@@ -16,6 +16,7 @@ Test(plugin_op, it_is_listed_generated_checked_tuned_and_timed) {
         test_count(TOOL_OK("check", "--shapes", list, "--all", "--device", "cpu", PLUGIN).out, "ok "), 6);
     TOOL_OK("tune", STATS, "--device", "cpu", "--db", "mine.db", "-o", "mine.pack", PLUGIN);
     ASSERT_CONTAINS(TOOL_OK("db", "export", "--db", "mine.db", PLUGIN).out, STATS "\tsplit_row parts=");
+    ASSERT_EXIT(RUN_TOOL("db", "prune", "--db", "mine.db"), 2, "--templates");
     TOOL_OK("bench", STATS, "--device", "cpu", "--pack", "mine.pack", "--csv", "times.csv", PLUGIN);
     ASSERT_CONTAINS(test_read(test_scratch("times.csv"), NULL), "(tuned)");
 }

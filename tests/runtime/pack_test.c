@@ -152,7 +152,7 @@ Test(pack, a_rule_of_a_later_version_is_passed_over_and_named) {
     }
     enum { U32 = 4, GUARD_BOUNDS = 3 * 8 };
     sc_buffer pack = small_pack();
-    pack.data[pack.size - 2 * U32 - GUARD_BOUNDS - sizeof "x"] =
+    pack.data[pack.size - 2 * (size_t)U32 - GUARD_BOUNDS - sizeof "x"] =
         'z'; /* the counts of maps and attributes follow */
     expect_only_the_first_rule(&pack, "the unknown argument 'z'");
 
