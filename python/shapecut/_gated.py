@@ -1,9 +1,11 @@
 """Launches the gated activations over the halves of rows."""
 
+from typing import NamedTuple
+
 from . import _native
 from ._devices import Device, find_device, remember, remembered, selection
 from ._tensor import address, dense, empty_like, resolved, signature, view_of
-from ._views import FLOAT_BYTES, Arguments, Native, Operand, View, common_device, dense_strides, natives
+from ._views import FLOAT_BYTES, Native, Operand, Shape, View, common_device, dense_strides, natives
 
 
 def gelu_name(approximate: str) -> str:
@@ -26,8 +28,19 @@ def halves(view: View, gate: str) -> tuple[View, View]:
     return (first, last) if gate == "last" else (last, first)
 
 
-def _check(t: Operand, act: str, gate: str) -> tuple[Device, "_native.Plan", View, int, int, Native] | None:
-    """What holds for every input of this signature; or None if its rows must first be copied."""
+class Checked(NamedTuple):
+    """What holds for every input of one shape, type and strides."""
+
+    device: Device
+    plan: "_native.Plan"
+    shape: Shape  # of the output
+    offsets: tuple[int, int]  # of the value and the gate, in bytes
+    half: Native
+    output: Native
+
+
+def _check(t: Operand, act: str, gate: str) -> Checked | None:
+    """None if the rows must first be copied."""
     view = view_of(t)
     values, gates = halves(view, gate)
     if view.row_stride() is None:
@@ -35,23 +48,20 @@ def _check(t: Operand, act: str, gate: str) -> tuple[Device, "_native.Plan", Vie
     y = View(0, view.type, values.shape, dense_strides(values.shape), view.device)
     device = find_device(view.device)
     plan = device.plan(f"glu act={act}", natives(value=values, gate=gates, y=y))
-    return device, plan, values, values.address - view.address, gates.address - view.address, y.native()
+    offsets = values.address - view.address, gates.address - view.address
+    return Checked(device, plan, y.shape, offsets, values.native(), y.native())
 
 
 def forward(t: Operand, act: str, gate: str) -> Operand:
     t = resolved(t)
     key = (selection.overrides, "glu", act, gate, signature(t))
-    checked = remembered.get(key) or remember(key, _check(t, act, gate))
+    checked: Checked | None = remembered.get(key) or remember(key, _check(t, act, gate))
     if checked is None:
         return forward(dense(t), act, gate)
-    device, plan, half, value_offset, gate_offset, (_, *y_form) = checked
-    y, start, form = empty_like(t, half.shape), address(t), half.native()[1:]
-    operands: Arguments = {
-        "value": (start + value_offset, *form),
-        "gate": (start + gate_offset, *form),
-        "y": (address(y), *y_form),
-    }
-    _native.run(plan, device.stream(), operands)
+    device, plan, shape, (value_offset, gate_offset), half, output = checked
+    y, start = empty_like(t, shape), address(t)
+    values, gates = (start + value_offset, *half[1:]), (start + gate_offset, *half[1:])
+    _native.run(plan, device.stream(), {"value": values, "gate": gates, "y": (address(y), *output[1:])})
     return y
 
 

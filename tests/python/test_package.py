@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,15 @@ def test_a_later_process_finds_what_was_tuned(tmp_path, device):
     pack.write_bytes(pack.read_bytes()[:100])
     damaged = python(explain)
     assert before in damaged and "tune again" in damaged
+
+
+@pytest.mark.slow
+def test_a_program_for_the_first_release_runs_unchanged(tmp_path, device):
+    program = SOURCE / "tests/fixtures/released/first_program.py"
+    places = dict(PYTHONPATH=PACKAGE.parent, SHAPECUT_CACHE=tmp_path / "cache", XDG_DATA_HOME=tmp_path)
+    done = run(sys.executable, program, device, tmp_path, **places).splitlines()
+    optional = [part for part, needs in (("files", "gguf"), ("pytorch", "torch")) if find_spec(needs)]
+    assert set(done) >= {"tensors", "products", "graphs", "selection", *optional}
 
 
 @pytest.mark.slow
