@@ -386,21 +386,22 @@ DEVICE Work own_work(const Call &call) {
     return {first_output, first, count, tile % ROW_BLOCKS, k_rank};
 }
 
-// All that lands in a stage.
-DEVICE int stage_bytes(const Call &, const Work &, int) { return W_BYTES + X_BYTES; }
+// The bytes that a full barrier waits for.
+constexpr int FULL_BYTES = W_BYTES + X_BYTES;
 
 DEVICE TmaCoordinates weight_corner(const Work &work, int stage) {
     return {{0, 0, (work.first + stage) * SLICES, work.first_output / 8}};
 }
 
 DEVICE void fetch_weights(const Call &call, const Work &work, int stage, int slot) {
-    mbarrier_expect_bytes(full_barrier(slot), stage_bytes(call, work, stage));
+    mbarrier_expect_bytes(full_barrier(slot), FULL_BYTES);
     tma_load(staged_weights(slot), call.w_map, weight_corner(work, stage), full_barrier(slot));
 }
 
 DEVICE void fetch_x(const Call &call, const Work &work, int stage, int slot, int x_slot) {
     const TmaCoordinates corner = {{0, 0, (work.first + stage) * SLICES, 0}};
-    tma_load(staged_x(x_slot), call.x_map, corner, full_barrier(slot));
+    Mbarrier *mbarrier = full_barrier(slot);
+    tma_load(staged_x(x_slot), call.x_map, corner, mbarrier);
 }
 
 // The weights of this many stages are fetched while the previous kernel is still running.

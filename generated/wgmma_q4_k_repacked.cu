@@ -485,8 +485,8 @@ DEVICE Work own_work(const Call &call) {
     return {first_output, first, count, tile % ROW_BLOCKS, k_rank};
 }
 
-// All that lands in a stage.
-DEVICE int stage_bytes(const Call &, const Work &, int) { return W_BYTES + X_BYTES; }
+// The bytes that a full barrier waits for.
+constexpr int FULL_BYTES = W_BYTES + X_BYTES;
 
 // Strips past the end of the matrix repeat its last, and their sums are never stored.
 DEVICE const u8 *strip_in_memory(const Call &call, const Work &work, int strip, int stage) {
@@ -496,7 +496,7 @@ DEVICE const u8 *strip_in_memory(const Call &call, const Work &work, int strip, 
 }
 
 DEVICE void fetch_weights(const Call &call, const Work &work, int stage, int slot) {
-    mbarrier_expect_bytes(full_barrier(slot), stage_bytes(call, work, stage));
+    mbarrier_expect_bytes(full_barrier(slot), FULL_BYTES);
     UNROLL for (int strip = 0; strip < ROWS / 16; strip++)
         tma_load_bytes(staged_weights(slot) + strip * 16 * CHUNK_BYTES, strip_in_memory(call, work, strip, stage),
                        16 * CHUNK_BYTES, full_barrier(slot));
@@ -504,7 +504,8 @@ DEVICE void fetch_weights(const Call &call, const Work &work, int stage, int slo
 
 DEVICE void fetch_x(const Call &call, const Work &work, int stage, int slot, int x_slot) {
     const TmaCoordinates corner = {{0, 0, (work.first + stage) * SLICES, 0}};
-    tma_load(staged_x(x_slot), call.x_map, corner, full_barrier(slot));
+    Mbarrier *mbarrier = full_barrier(slot);
+    tma_load(staged_x(x_slot), call.x_map, corner, mbarrier);
 }
 
 // The weights of this many stages are fetched while the previous kernel is still running.

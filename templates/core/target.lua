@@ -69,6 +69,8 @@ function target.complete(brief)
     end
     -- Only sm_90's own machine code can hold wgmma, so no description lists it.
     whole.has.wgmma = whole.arch == "sm_90" and whole.has.bulk_copy and not needs.left_out.wgmma
+    -- On sm_120, a TMA copy that might go to another block compiles to a subroutine call, and not to one instruction.
+    whole.has.multicast = whole.has.bulk_copy and not whole.arch:match("_12%d$")
     util.strict(whole.has)
     return util.strict(whole)
 end

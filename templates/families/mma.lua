@@ -256,9 +256,8 @@ function mma.generals(target)
                 add(kind.bare, 20, { { "batch", least = 3, most = 4 }, long }, { batch = 4, rows = 8, warps = 8, depth = 4, segments = 2 })
             end
             -- A block of dot would read only a kilobyte or two of a tall matrix with short rows.
-            local tall = { { "k", most = 1024 }, { "n", least = 16 * target.sm_count + 1 } }
-            add(kind.bare, 35, util.extend({ { "batch", most = 8 } }, tall), { batch = 8, rows = 16, warps = 4, depth = 4 })
-            add(kind.bare, 35, util.extend({ { "batch", least = 9, most = 16 } }, tall), { batch = 16, rows = 16, warps = 4, depth = 4 })
+            local tall = { { "batch", most = 8 }, { "k", most = 1024 }, { "n", least = 16 * target.sm_count + 1 } }
+            add(kind.bare, 35, tall, { batch = 8, rows = 16, warps = 4, depth = 4 })
             local narrow = { { "batch", most = 8 }, { "n", most = 16 * target.sm_count } }
             add(kind.bare, 20, narrow, { batch = 8, rows = 8, warps = 8, depth = 4, segments = 2 })
             add(kind.bare, 20, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 4, depth = 4 })

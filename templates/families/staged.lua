@@ -191,6 +191,9 @@ function staged.derive(job, config)
         blocks = blocks, split = not rounds_x,
         square_shares = rounds_x and config.k_warps or x_lanes // util.gcd(x_lanes, job.target.warp_width),
     })
+    -- Looking out for the end of a row is most of a general kernel's work. A bare one leaves that to the kernel that takes any fusion.
+    local k_multiple = not job.k and not job.norms and not job.format.codes and length or 1
+    local known_k = job.k or k_multiple
     local weight_bytes = rows // read.strip_rows * weight_pitch
     local strip_lanes = threads * read.strip_rows // rows
     return {
@@ -200,9 +203,9 @@ function staged.derive(job, config)
         blocks = blocks, reader = read, tiles = tiled, partials = sums, rows = rows, threads = threads, length = length,
         strip_vectors = strip_vectors, weight_pitch = weight_pitch, x_pitch = x_pitch, weight_bytes = weight_bytes,
         skewed = alignment < 16, -- a strip may start inside a copy of 16 bytes
-        torn = alignment < 16 or not job.k or job.k * job.element_bytes % 16 ~= 0, -- a row may end inside one
-        ragged = alignment < 16 or not job.k or job.k % length ~= 0, -- a stage may reach past the end of a row
-        stage_count = stage_count, turns = turns, covered = turns and turns <= config.stages,
+        torn = alignment < 16 or known_k * job.element_bytes % 16 ~= 0, -- a row may end inside one
+        ragged = alignment < 16 or known_k % length ~= 0, -- a stage may reach past the end of a row
+        k_multiple = k_multiple, stage_count = stage_count, turns = turns, covered = turns and turns <= config.stages,
         ahead = job.chained and config.stages or 1, -- stages of weights that are fetched before the wait
         shared_bytes = math.max(sums.bytes, config.stages * weight_bytes + staged_rows_of_x(job) * x_pitch),
     }
@@ -250,7 +253,7 @@ end
 ---@param config table
 ---@return table
 function staged.launch(job, config)
-    local guards = reader.guards(job, 1)
+    local guards = reader.guards(job, config.k_multiple)
     if not job.k then
         table.insert(guards, { "k", most = MOST_K })
     end
@@ -268,12 +271,21 @@ end
 function staged.generals(target)
     local list = {}
     for _, kind in ipairs(target.has.tensor_cores and generals({ "bf16", "f16" }) or {}) do
-        local function add(when, parameters)
+        local function add(when, parameters, pattern)
             parameters = merge({ warp_tiles = 1, k_blocks = 1, early = 0, fill = 0 }, parameters)
             table.insert(list, {
-                pattern = kind.pattern, priority = 10, when = when, parameters = parameters,
+                pattern = pattern or kind.pattern, priority = 10, when = when, parameters = parameters,
                 tags = #when == 0 and { "batch-invariant" } or {},
             })
+        end
+        -- Without TMA, large batches are this family's. Taller blocks read less x, and one pass over the weights serves 64 rows.
+        if not kind.format.codes and target.warp_width == 32 and not target.has.bulk_copy then
+            local tall, common = { "n", least = 40 * target.sm_count }, { row_warps = 2, k_warps = 2, chunks = 2 }
+            local tall_stages = target.shared_bytes_per_block >= 128 << 10 and 3 or 2
+            add({ { "batch", least = 33 }, tall }, merge(common, { batch = 64, warp_tiles = 2, stages = tall_stages }), kind.bare)
+            add({ { "batch", least = 33 } }, merge(common, { batch = 64, stages = 3 }), kind.bare)
+            add({ { "batch", least = 17 }, tall }, merge(common, { batch = 32, warp_tiles = 2, stages = 3 }), kind.bare)
+            add({ { "batch", least = 17 } }, merge(common, { batch = 32, stages = 4 }), kind.bare)
         end
         if kind.format.blocked then
             local roomy = kind.format.block_bytes < kind.format.block_elements and target.shared_bytes_per_block >= 99 << 10

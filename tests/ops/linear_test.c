@@ -233,3 +233,14 @@ Test(gpu_linear, the_shapes_of_the_default_pack) {
         test_product_free(&product);
     }
 }
+
+/* The first two have whole stages of k, and so no code for the end of a row. The last must not get that
+ * kernel. */
+Test(linear, large_batches_without_tma_have_general_kernels_of_their_own) {
+    test_device *device = test_device_open("cpu");
+    ASSERT_CONTAINS(test_product_check(device, (test_shape){37, 384, 50, .has_bias = true}),
+                    "staged batch=64");
+    ASSERT_CONTAINS(test_product_check(device, (test_shape){170, 640, 20, "f16", .has_residual = true}),
+                    "warp_tiles=2");
+    ASSERT_CONTAINS(test_product_check(device, (test_shape){37, 392, .batch = 50}), "staged batch=32");
+}

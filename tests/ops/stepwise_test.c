@@ -50,3 +50,18 @@ DEVICE_TEST(stepwise, a_norm_in_f16_has_the_range_that_it_needs) {
         expect_no_worse_than_unfused(&product);
     }
 }
+
+Test(stepwise, general_kernels_keep_the_fast_family) {
+    static const char *const cases[][3] = {
+        {"h100", "n=6144 batch=100 dtype=f16 norm=rms1p bias=1", "wgmma "},
+        {"h100", "n=14336 batch=200 dtype=bf16 norm=rms glu=silu", "wgmma "},
+        {"h100", "n=14336 batch=200 dtype=bf16 weights=q4_k layout=repacked norm=rms glu=gelu", "wgmma "},
+        {"rtx5090", "n=4096 batch=200 dtype=bf16 weights=q6_k layout=repacked norm=rms", "tma "},
+        {"h100", "n=14336 batch=200 dtype=bf16 glu=silu", "staged "}, /* those with a gate all need a norm */
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *problem = test_text("linear k=4096 rounding=stepwise %s", cases[i][1]);
+        ASSERT_CONTAINS(TOOL_OK("explain", problem, "--target", cases[i][0]).out,
+                        test_text("chosen     %s", cases[i][2]));
+    }
+}

@@ -125,3 +125,15 @@ Test(gpu_wgmma, every_variant_with_mma_sync_is_right) {
             .err,
         "kernels are right");
 }
+
+Test(gpu_wgmma, the_general_kernels_with_a_norm_are_right) {
+    need_hopper();
+    ASSERT_CONTAINS(
+        TOOL_OK("check", "--general", "--set", "rounding=stepwise", "--set", "batch=5,13,70",
+                "linear n=1000 k=64 dtype=bf16 norm=rms1p bias=1",
+                "linear n=5384 k=1088 dtype=f16 norm=rms glu=gelu bias=1 residual=1",
+                "linear n=8464 k=256 dtype=bf16 weights=q6_k layout=repacked norm=rms1p glu=silu residual=1",
+                "linear n=1040 k=256 dtype=bf16 weights=q8_0 layout=repacked norm=rms bias=1")
+            .err,
+        "kernels are right");
+}

@@ -1,4 +1,4 @@
--- The ways in which the wgmma family may cut a product into blocks, and a model of their times that says which few are
+-- The ways in which the families wgmma and tma may cut a product into blocks, and a model of their times that says which few are
 -- worth measuring. Its constants were fitted to an H100. They rank cuts well, but are not the hardware's rates.
 local util = require("core.util")
 
@@ -12,6 +12,12 @@ local SHARING_NS = 110
 
 -- Between two blocks that are too large to share an SM.
 local TURN_NS = 1500
+
+-- What a norm adds for each value of x that a block reads. Dense weights leave the SM time to hide most of it.
+local NORM_NS = { quantised = 0.028, dense = 0.01 }
+
+-- With a norm, splitting k costs this much more where blocks are tall, and so short of registers, or come in several waves.
+local CROWDED = 1.2
 
 ---@class Cut
 ---@field rows integer
@@ -45,6 +51,10 @@ local function estimate(job, cut)
     cut.waves = waves
     cut.ns = math.sqrt(sum) + (cut.k_blocks > 1 and waves * 4 * cut.rows * columns / BETWEEN_BLOCKS or 0)
         + cut.row_blocks // 2 * SHARING_NS + (job.format.codes and cut.rows > 128 and (waves - 1) * TURN_NS or 0)
+        + (job.norms and length * columns * NORM_NS[job.format.codes and "quantised" or "dense"] or 0)
+    if job.norms and cut.k_blocks > 1 and (cut.rows > 128 or waves > 1) then
+        cut.ns = cut.ns * CROWDED
+    end
     return cut
 end
 
@@ -76,7 +86,7 @@ end
 function cost_model.rank(job, multiple)
     local list, stages = {}, util.ceil_div(job.k, job.format.codes and 256 or 128)
     for _, k_blocks in ipairs({ 1, 2, 3, 4, 5, 6, 8 }) do
-        for _, row_blocks in ipairs({ 1, 2, 4 }) do
+        for _, row_blocks in ipairs(job.target.has.multicast and { 1, 2, 4 } or { 1 }) do
             for _, batch_blocks in ipairs(job.brief and job.batch > 16 and { 1, 2 } or { 1 }) do
                 if k_blocks <= stages and k_blocks * row_blocks <= 8 then
                     util.extend(list, heights(job, multiple, k_blocks, row_blocks, batch_blocks))

@@ -2,31 +2,72 @@
 local dequantise = require("pieces.hopper.dequantise")
 local generals = require("pieces.linear.generals")
 
--- By how many outputs for each SM a layer has at most: rows, k_blocks and row_blocks.
-local CUTS = { { 16, 64, 4, 1 }, { 32, 64, 2, 1 }, { 64, 64, 1, 2 }, { false, 128, 1, 2 } }
+local BARE, BARE_STEPWISE = "norm=none glu=none rounding=*", "norm=none glu=none rounding=stepwise"
+local NORMED, NORMED_AND_GATED = "norm=* glu=none rounding=stepwise", "norm=* glu=* rounding=stepwise"
+
+-- In each list the first that takes a layer serves it. `most` is how many outputs the layer may have for each SM.
+local DENSE_CUTS = {
+    { most = 16, rows = 64, k_blocks = 4, row_blocks = 1 },
+    { most = 32, rows = 64, k_blocks = 2, row_blocks = 1 },
+    { most = 64, rows = 64, k_blocks = 1, row_blocks = 2 },
+    { rows = 128, k_blocks = 1, row_blocks = 2 },
+}
+local DENSE_GATED_CUTS = {
+    { most = 32, rows = 64, k_blocks = 1, row_blocks = 2 },
+    { rows = 128, k_blocks = 1, row_blocks = 2 },
+}
+local QUANTISED_CUTS = { { rows = 64, k_blocks = 2 } }
+-- Every block applies the norm to its own x, so tall blocks pay.
+local QUANTISED_NORMED_CUTS = { { most = 64, rows = 128, k_blocks = 2 }, { rows = 128, k_blocks = 1 } }
+local QUANTISED_GATED_CUTS = { { rows = 128, k_blocks = 1 } }
+
+local function add(list, target, kind, rule, cuts)
+    local quantised = kind.format.codes
+    for _, cut in ipairs(cuts) do
+        local when = { { "batch", least = rule.least_batch }, table.unpack(rule.when or {}) }
+        when[#when + 1] = cut.most and { "n", most = cut.most * target.sm_count }
+        table.insert(list, {
+            pattern = kind.with(rule.fusions):gsub(" out=%*", ""), priority = rule.priority or 15, when = when,
+            parameters = {
+                batch = quantised and 32 or 64, slices = quantised and 4 or math.min(2, 128 // cut.rows),
+                rows = cut.rows, k_blocks = cut.k_blocks, row_blocks = target.has.multicast and cut.row_blocks or 1,
+                k_groups = 1, batch_blocks = 1,
+                resident = target.shared_bytes_per_sm >= 200 << 10 and 2 or 1, early = 0, prefetch = 0,
+            },
+        })
+    end
+end
+
+local function add_dense(list, target, kind)
+    -- Splitting so short a k would cost more than it gains.
+    local short = { { "k", most = 1024 } }
+    add(list, target, kind, { fusions = BARE, least_batch = 17, when = short }, { { most = 32, rows = 32, k_blocks = 1 } })
+    add(list, target, kind, { fusions = BARE, least_batch = 17 }, DENSE_CUTS)
+    -- Above batch 8, the short blocks of mma read too much x for a tall matrix with short rows.
+    local tall = { { "n", least = 32 * target.sm_count + 1 }, { "k", most = 2048 } }
+    add(list, target, kind, { fusions = BARE, least_batch = 9, when = tall, priority = 25 }, { table.unpack(DENSE_CUTS, 3) })
+    add(list, target, kind, { fusions = NORMED, least_batch = 9 }, DENSE_CUTS)
+    add(list, target, kind, { fusions = NORMED_AND_GATED, least_batch = 9 }, DENSE_GATED_CUTS)
+end
+
+local function add_quantised(list, target, kind)
+    add(list, target, kind, { fusions = BARE, least_batch = 9 }, QUANTISED_CUTS)
+    add(list, target, kind, { fusions = BARE_STEPWISE, least_batch = 5 }, QUANTISED_CUTS)
+    if kind.dtype == "bf16" then -- each type adds three kernels for every format to the library
+        add(list, target, kind, { fusions = NORMED, least_batch = 5 }, QUANTISED_NORMED_CUTS)
+        add(list, target, kind, { fusions = NORMED_AND_GATED, least_batch = 5 }, QUANTISED_GATED_CUTS)
+    end
+end
 
 ---@param target table
 ---@return table[]
 return function(target)
     local list = {}
-    local resident = target.shared_bytes_per_sm >= 200 << 10 and 2 or 1
-    local function add(kind, when, parameters)
-        parameters = merge({ k_groups = 1, row_blocks = 1, batch_blocks = 1, resident = resident, early = 0, prefetch = 0 }, parameters)
-        table.insert(list, { pattern = kind.bare:gsub(" out=%*", ""), priority = 15, when = when, parameters = parameters })
-    end
     for _, kind in ipairs(generals({ "bf16", "f16" })) do
         if not kind.format.codes then
-            -- Splitting so short a k would cost more than it gains.
-            add(kind, { { "batch", least = 17 }, { "k", most = 1024 }, { "n", most = 32 * target.sm_count } },
-                { batch = 64, rows = 32, k_blocks = 1, slices = 2 })
-        end
-        for _, cut in ipairs(kind.format.codes and {} or CUTS) do
-            local most, rows, k_blocks, row_blocks = table.unpack(cut)
-            add(kind, { { "batch", least = 17 }, most and { "n", most = most * target.sm_count } or nil },
-                { batch = 64, rows = rows, k_blocks = k_blocks, row_blocks = row_blocks, slices = 128 // rows })
-        end
-        if kind.repacked and dequantise.takes(kind.format, kind.dtype) then
-            add(kind, { { "batch", least = 9 } }, { batch = 32, rows = 64, k_blocks = 2, slices = 4 })
+            add_dense(list, target, kind)
+        elseif kind.repacked and dequantise.takes(kind.format, kind.dtype) then
+            add_quantised(list, target, kind)
         end
     end
     return list

@@ -8,7 +8,7 @@ local util = require("core.util")
 
 local CUTS_TRIED = 12
 local EPILOGUE_REGISTERS = 8
-local NORM_REGISTERS = 48 -- that a norm warp needs beside its sums of squares
+local NORM_REGISTERS = 56 -- that a norm warp needs
 local MOST_K = 1 << 24 -- so that offsets within a row fit in an int
 
 local family = {
@@ -54,11 +54,25 @@ end
 ---@param job table
 ---@return integer
 function family.priority(job)
-    return job.batch > (job.format.codes and 8 or 16) and 30 or 1
+    local least_batch = job.format.codes and 9 or 17
+    if job.format.codes and job.stepwise and job.n < 192 * job.target.sm_count then
+        least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall
+    end
+    return job.batch >= least_batch and 30 or 1
 end
 
 local function row_multiple(job)
     return job.gates and 32 or job.format.codes and 16 or 8
+end
+
+-- More warps help a short block where they have work to do beside waiting: unpacking, or feeding mma.sync.
+local function k_group_choices(job, cut)
+    if not job.format.codes then
+        return { 1, not job.target.has.wgmma and cut.rows <= 64 and 2 or nil }
+    elseif cut.rows > 128 then
+        return { 1 }
+    end
+    return { 1, 2, cut.rows <= 64 and cut.waves <= 1 and job.batch <= 16 and 3 or nil }
 end
 
 local function parameters_of(cut)
@@ -72,7 +86,7 @@ function family.space(job)
     for i, cut in ipairs(table.move(cost_model.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})) do
         local several = cut.waves > 1
         spaces[i] = {
-            k_groups = quantised and cut.rows <= 128 and { 1, 2, cut.rows <= 64 and not several and job.batch <= 16 and 3 or nil } or { 1 },
+            k_groups = k_group_choices(job, cut),
             slices = quantised and { 4 } or cut.rows > 64 and { 1, 2 } or { 2 },
             resident = several and { 1, 2, 3, 4 } or (quantised or job.chained or cut.rows > 128) and { 1, 2 } or { 2, 3 },
             early = job.chained and several and { 0, 1 } or { 0 },
@@ -111,14 +125,23 @@ local function register_budget(config, warps)
     return math.min(168, 512 // util.ceil_div(config.resident * warps, 4) // 8 * 8)
 end
 
--- A warp for each eight rows of x, up to four, or fewer if they would leave the consumers too few registers.
-local function count_norm_warps(config, columns, other_warps, needed)
-    local groups = columns // 8
+-- The warps that apply the norm: one for each eight rows of x, up to four, but fewer rather than take registers from the consumers.
+-- With only eight rows two split k, which halves the wait for the first stage. In f16 a warp must see whole rows, to scale them.
+local function norm_warps_of(job, config, columns, other_warps, needed)
+    local groups, candidates = columns // 8, {}
+    if groups == 1 and config.slices % 2 == 0 and job.dtype == "bf16" then
+        table.insert(candidates, { along_rows = 1, along_k = 2, count = 2 })
+    end
     for most = 4, 1, -1 do
-        local own_groups = util.ceil_div(groups, most)
-        local warps = util.ceil_div(groups, own_groups)
-        if register_budget(config, other_warps + warps) >= math.max(needed, NORM_REGISTERS + 8 * own_groups) then
-            return { along_rows = warps, along_k = 1, count = warps }
+        local count = util.ceil_div(groups, util.ceil_div(groups, most))
+        table.insert(candidates, { along_rows = count, along_k = 1, count = count })
+    end
+    -- Unpacking is quicker with some registers to spare, so those count for more than a third and a fourth warp.
+    for _, wanted in ipairs({ math.min(needed + 16, register_budget(config, other_warps + 2)), needed }) do
+        for _, warps in ipairs(candidates) do
+            if register_budget(config, other_warps + warps.count) >= math.max(wanted, needed, NORM_REGISTERS) then
+                return warps
+            end
         end
     end
     return false
@@ -148,7 +171,7 @@ function family.configure(job, config, uses_wgmma)
         k_blocks = config.k_blocks,
     })
     local needed = count_registers(job, columns, read) + (uses_wgmma and 0 or 16) -- mma.sync takes its operands in registers
-    local norm_warps = job.norms and count_norm_warps(config, columns, warps + 1, needed)
+    local norm_warps = job.norms and norm_warps_of(job, config, columns, warps + 1, needed)
     local all_warps = warps + 1 + (norm_warps and norm_warps.count or 0)
     local registers = register_budget(config, all_warps)
     -- Steps that are dequantised while the tensor cores work on the last ones. Four take 16 registers more than two.
@@ -157,7 +180,7 @@ function family.configure(job, config, uses_wgmma)
         reader = read, dequantise = read and dequantise.describe(job), warpgroup = { columns = columns }, cluster_reduce = reduce,
         tma_pipeline = tma_pipeline.describe(job, config, read, reduce), row_warps = row_warps, threads = 32 * all_warps,
         registers = registers, spare_registers = registers - needed, unpacked = unpacked, uses_wgmma = uses_wgmma,
-        norm_warps = norm_warps, squares_by_mma = true,
+        norm_warps = norm_warps,
         fetches_addends = addends_moment(job, reduce, registers - needed - (read and unpacked == 4 and 16 or 0)),
         stores_quads = job.problem.out == job.dtype and reduce.row_step == 1 and (not job.n or job.problem.n % 4 == 0),
     }
@@ -173,6 +196,8 @@ function family.check(job, config)
         return nil, ("a block's rows must be a multiple of %d"):format(row_multiple(job))
     elseif job.format.codes and config.slices ~= 4 then
         return nil, "a stage of quantised weights has four slices"
+    elseif config.row_blocks > 1 and not job.target.has.multicast then
+        return nil, job.target.arch .. " has no multicast by which blocks could share x"
     elseif config.k_blocks * config.row_blocks > 8 then
         return nil, "a cluster has at most 8 blocks"
     elseif all_stages and config.k_blocks > all_stages then

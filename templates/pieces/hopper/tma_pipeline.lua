@@ -46,7 +46,7 @@ local function norm_layout(job, config, columns, start, stages, x_stages)
     local mbarriers_start = floats_start + 4 * columns * (1 + config.k_blocks * config.slices + (job.dtype == "f16" and x_stages or 0))
     return {
         weights_start = weights_start, floats_start = floats_start, mbarriers_start = mbarriers_start,
-        bytes = mbarriers_start + 8 * (stages + 2) - start,
+        bytes = mbarriers_start + 8 * (2 * stages + 2) - start,
     }
 end
 

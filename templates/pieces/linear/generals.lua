@@ -10,8 +10,7 @@ end
 ---@class GeneralKind
 ---@field pattern string with any fusions
 ---@field bare string with no norm and no gate. Being ready for those costs a short kernel about a microsecond
----@field normed string with a norm under rounding=stepwise, and no gate
----@field stepwise string with any fusions under rounding=stepwise
+---@field with fun(fusions: string): string with these values of norm, glu and rounding
 ---@field format table
 ---@field dtype string
 ---@field repacked boolean
@@ -28,8 +27,7 @@ return function(dtypes)
                     list[#list + 1] = {
                         pattern = pattern(format, dtype, layout, "norm=* glu=* rounding=*"),
                         bare = pattern(format, dtype, layout, "norm=none glu=none rounding=*"),
-                        normed = pattern(format, dtype, layout, "norm=* glu=none rounding=stepwise"),
-                        stepwise = pattern(format, dtype, layout, "norm=* glu=* rounding=stepwise"),
+                        with = function(fusions) return pattern(format, dtype, layout, fusions) end,
                         format = format, dtype = dtype, repacked = layout == "repacked",
                     }
                 end
