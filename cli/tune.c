@@ -66,21 +66,20 @@ static shapecut_status read_options(const tune_options *options, sc_command *com
     sc_shapes *shapes = &command->shapes;
     sc_tuner *tuner = &run->tuner;
     int64_t trials = 0;
-    sc_shard shard;
+    sc_shard shard = {0, 1};
     SC_TRY(sc_parse_seconds("--budget", options->budget, &run->budget));
     tuner->deadline = run->budget > 0 ? run->start + run->budget : 0;
     SC_TRY(sc_parse_seconds("--time-limit", options->time_limit, &tuner->time_limit));
     if (options->trials)
         SC_TRY(sc_parse_integer("--trials", options->trials, 1, INT32_MAX, &trials));
-    SC_TRY(sc_shard_parse(options->shard, &shard));
+    if (options->shard || !command->sequences.count) /* even in a Slurm array, a sequence is tuned whole */
+        SC_TRY(sc_shard_parse(options->shard, &shard));
     if (options->device && options->devices)
         return sc_invalid("give --device or --devices, not both");
     if (options->no_general && !options->output)
         return sc_invalid("--no-general is about the pack, so it needs -o FILE");
-    if (command->sequences.count && options->shard && shard.count > 1)
+    if (command->sequences.count && shard.count > 1)
         return sc_invalid("a sequence is tuned whole, so --sequence does not go with --shard");
-    if (command->sequences.count)
-        shard = (sc_shard){0, 1};
     if (options->output && shard.count > 1)
         return sc_invalid(
             "one shard cannot make the whole pack; use 'shapecut db merge', then 'shapecut build'");

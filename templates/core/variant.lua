@@ -137,9 +137,12 @@ function variant.resolve(problem, target, text)
     if not family then
         return nil, parameters
     end
-    -- Any variant may have a carve-out. It changes the launch and not the code, so its family never sees it.
-    local carveout = parameters.carveout
-    parameters.carveout = nil
+    -- Any variant may have a carve-out. It changes the launch and not the code, so its family never sees it,
+    -- unless the family has a parameter of that name.
+    local carveout
+    if not family.parameters.carveout then
+        carveout, parameters.carveout = parameters.carveout, nil
+    end
     if carveout and target.language ~= "cuda" then
         return nil, target.arch .. " has no carve-out"
     elseif carveout and carveout > 100 then

@@ -107,6 +107,9 @@ Test(sequence, real_families_and_other_ops_run_on_the_emulator_with_a_cycle_for_
 #define LAYER                                                                                            \
     "--shapes", "layer.csv", "--sequence", "--set", "launch=chained", "--set", "batch=2,70", "--device", \
         "cpu", "--db", "t.db"
+    setenv("SLURM_ARRAY_TASK_ID", "1",
+           1); /* which would give a list without --sequence half of its problems */
+    setenv("SLURM_ARRAY_TASK_COUNT", "2", 1);
     const char *out = TOOL_OK("tune", LAYER, "--trials", "1").out;
     ASSERT_CONTAINS(out, "layer.csv launch=chained batch=2 ");
     ASSERT_CONTAINS(out, "batch=70 dtype=bf16 launch=chained: a general kernel");
