@@ -177,8 +177,8 @@ static void add_types(const sc_report *report, sc_yardstick yardstick, const sc_
 }
 
 static void print_means(const sc_report *report, sc_yardstick yardstick) {
-    static const char *const header[] = {"op", "dtype", "weights", "layout",  "batch",
-                                         "plain", "worst",   "chained", "worst"};
+    static const char *const header[] = {"op",    "dtype", "weights", "layout", "batch",
+                                         "plain", "worst", "chained", "worst"};
     printf("\n%s time over ours: geometric mean and worst case\n", yardstick_name(report, yardstick));
     sc_table_printer printer = {0};
     const size_t first_column = names_ops(report) ? 0 : 1;

@@ -60,7 +60,8 @@ Test(bench, bad_inputs_are_refused_before_any_measuring) {
 }
 
 Test(bench, the_means_of_other_ops_are_labelled_with_their_op_and_dimensions) {
-    test_write("r.csv", "device,op,n,k,batch,dtype,us,floor_us\nA,argmax,1000,,1,f32,4,1\nA,linear,64,32,1,f32,2,1\n");
+    test_write("r.csv",
+               "device,op,n,k,batch,dtype,us,floor_us\nA,argmax,1000,,1,f32,4,1\nA,linear,64,32,1,f32,2,1\n");
     const char *out = TOOL_OK("bench", "--from", "r.csv").out;
     ASSERT_CONTAINS(strstr(out, "\nargmax  f32"), "0.25 (1000)");
     ASSERT_CONTAINS(strstr(out, "\nlinear  f32"), "0.50 (64x32)");

@@ -10,8 +10,8 @@ Test(without, a_family_goes_from_the_variants_and_its_shipped_winner_is_passed_o
     const char *all = TOOL_OK(GEN, "--list", "--all", "--without", "wgmma").out;
     cr_assert_eq(test_count(all, "wgmma "), 0);
     ASSERT_CONTAINS(all, TOOL_OK(GEN, "--list", "--without", "wgmma").out);
-    ASSERT_EXIT(RUN_TOOL(GEN, "--without", "wgmma,tma"), 2,
-                "--without: 'tma' is neither a feature nor a family");
+    ASSERT_EXIT(RUN_TOOL(GEN, "--without", "wgmma,warps"), 2,
+                "--without: 'warps' is neither a feature nor a family");
 }
 
 Test(without, a_feature_goes_from_the_code_and_takes_the_families_that_need_it) {
