@@ -65,3 +65,14 @@ Test(stepwise, general_kernels_keep_the_fast_family) {
                         test_text("chosen     %s", cases[i][2]));
     }
 }
+
+Test(stepwise, a_product_without_a_norm_borrows_the_tuning_of_rounding_once) {
+    const char *problem = "linear n=4096 k=4096 batch=32 dtype=bf16 launch=chained rounding=stepwise";
+    static const char *const cases[][2] = {{"residual=1", "(tuned"}, {"norm=rms", "(specialised"}};
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *out =
+            TOOL_OK("explain", test_text("%s %s", problem, cases[i][0]), "--target", "h100").out;
+        const char *chosen = strstr(out, "chosen ");
+        ASSERT_CONTAINS(test_text("%.*s", (int)strcspn(chosen, "\n"), chosen), cases[i][1]);
+    }
+}

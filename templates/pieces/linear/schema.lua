@@ -124,6 +124,10 @@ local CHANGES = {
     op.other_launch,
     -- The bare product over the rows of both matrices.
     function(problem) return problem.glu ~= "none" and { glu = "none", n = 2 * problem.n } or nil end,
+    -- Without a norm or a gate, both roundings give the same kernels.
+    function(problem)
+        return problem.rounding == "stepwise" and problem.norm == "none" and problem.glu == "none" and { rounding = "once" } or nil
+    end,
     op.round_batch,
 }
 
