@@ -88,13 +88,20 @@ def embedding(
     return _lazy.pytorch.embedding(ids, table, *options)
 
 
-def accelerate(model: Model, weights: str | None = None, *, skip: Iterable[str] = (), max_batch: int = 16) -> Model:
+def accelerate(
+    model: Model, weights: str | None = None, *, skip: Iterable[str] = (), max_batch: int = 16, quiet: bool = False
+) -> Model:
     """Swaps the linear layers and gated MLPs of a PyTorch model in place, and returns it.
 
     `weights` names a format to quantise them to. `skip` has patterns of modules to leave alone, such as "lm_head".
-    Calls with more than `max_batch` rows, or that need a gradient, go to PyTorch's product.
+    Calls with more than `max_batch` rows, or that need a gradient, go to PyTorch's product. Unless `quiet`, it says on
+    stderr what it did, and why it left each other layer.
     """
-    from ._surgery import swap_layers
+    from . import _report, _surgery
 
-    swap_layers(model, weights, [skip] if isinstance(skip, str) else list(skip), max_batch)
+    if not hasattr(model, "named_modules"):
+        raise TypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
+    bytes_before = _report.bytes_of(model)
+    reasons = _surgery.swap_layers(model, weights, [skip] if isinstance(skip, str) else list(skip), max_batch)
+    _report.report(model, reasons, bytes_before, weights is not None, quiet)
     return model

@@ -29,6 +29,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def fresh_torch():
+    import torch
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
 def pytest_unconfigure(config):
     """Ends with the line that scripts/test adds to its own."""
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
