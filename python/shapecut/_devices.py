@@ -27,6 +27,7 @@ selection = Selection()
 remembered: dict[Hashable, Any] = {}
 _devices: dict[str, Device] = {}
 _opening = threading.Lock()
+os.register_at_fork(before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release)
 
 
 def remember(key: Hashable, value: Any) -> Any:
@@ -49,7 +50,7 @@ class Device:
         self.runtime_name = name.replace("cuda", "gpu")
         self.context = _native.open(self.runtime_name)
         self.packs: list[Pack] = []
-        for pack in sorted(self.pack_folder().glob("*.pack"), key=os.path.getmtime):
+        for pack in sorted(self.pack_folder().glob("*.pack"), key=lambda path: path.lstat().st_mtime):
             try:
                 self.add_pack(pack)
             except (RuntimeError, OSError) as error:

@@ -16,6 +16,38 @@ typedef struct {
     sc_emulator *emulator;
 } cpu_device;
 
+/* A fork waits for the kernels of other threads, since its child would find their emulators locked for ever.
+ */
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+
+static void before_fork(void) {
+    pthread_rwlock_wrlock(&fork_lock);
+}
+
+static void after_fork_in_parent(void) {
+    pthread_rwlock_unlock(&fork_lock);
+}
+
+static void after_fork_in_child(void) {
+    pthread_rwlock_init(&fork_lock, NULL);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static void take_emulator(cpu_device *state) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_rwlock_rdlock(&fork_lock);
+    pthread_mutex_lock(&state->lock);
+}
+
+static void release_emulator(cpu_device *state) {
+    pthread_mutex_unlock(&state->lock);
+    pthread_rwlock_unlock(&fork_lock);
+}
+
 static shapecut_status cpu_count(int *count) {
     *count = 1;
     return SHAPECUT_OK;
@@ -75,9 +107,9 @@ static shapecut_status open_object(const sc_binary *binary, void **module) {
 static shapecut_status cpu_load(const sc_device *device, const sc_binary *binary, const sc_rule *rule,
                                 sc_function *function) {
     cpu_device *state = device->handle;
-    pthread_mutex_lock(&state->lock);
+    take_emulator(state);
     const shapecut_status status = sc_emulator_reserve(state->emulator, &rule->launch);
-    pthread_mutex_unlock(&state->lock);
+    release_emulator(state);
     SC_TRY(status);
     SC_TRY(open_object(binary, &function->module));
     function->function = dlsym(function->module, "emulate");
@@ -95,9 +127,9 @@ static shapecut_status cpu_launch(const sc_device *device, const sc_dispatch *di
     cpu_device *state = device->handle;
     sc_emulated_kernel kernel = NULL;
     memcpy((void *)&kernel, (const void *)&dispatch->function->function, sizeof kernel);
-    pthread_mutex_lock(&state->lock);
+    take_emulator(state);
     const shapecut_status status = sc_emulator_run(state->emulator, kernel, dispatch);
-    pthread_mutex_unlock(&state->lock);
+    release_emulator(state);
     return status;
 }
 

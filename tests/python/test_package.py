@@ -62,6 +62,29 @@ def test_a_later_process_finds_what_was_tuned(tmp_path, device):
     pack.write_bytes(pack.read_bytes()[:100])
     damaged = python(explain)
     assert before in damaged and "tune again" in damaged
+    pack.unlink()
+    pack.symlink_to("nowhere")
+    dangling = python(explain)
+    assert before in dangling and "tune again" in dangling
+
+
+def test_a_child_forked_during_another_thread_s_kernel_can_run_one():
+    script = """import os, signal, threading, numpy, shapecut
+x, busy = numpy.ones((64, 512), 'f'), threading.Event()
+def work():
+    while True:
+        shapecut.linear(x, x)
+        busy.set()
+threading.Thread(target=work, daemon=True).start()
+for _ in range(3):
+    busy.clear()
+    busy.wait()
+    if not os.fork():
+        signal.alarm(60)
+        os._exit(int(shapecut.linear(x[0], x[:1]).item() != 512))
+    print("child", os.wait()[1], flush=True)
+os._exit(0)"""
+    assert run(sys.executable, "-c", script, PYTHONPATH=PACKAGE.parent).count("child 0") == 3
 
 
 @pytest.mark.slow
