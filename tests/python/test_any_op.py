@@ -19,7 +19,7 @@ def on(device, array):
 
 def recorded(device):
     def run(problem, **operands):
-        graph = Graph(device)
+        graph = Graph(device, specialise=False)
         results = graph.op(problem, **operands)
         graph.run()
         for result in results if isinstance(results, tuple) else (results,):

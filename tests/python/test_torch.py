@@ -33,6 +33,26 @@ def test_linear_compiles_whole(device):
         assert torch.equal(compiled(block)(rows), block(rows))
 
 
+def test_stepwise_rounding_is_no_worse_than_unfused_layers(device):
+    x, gains, w = random(24, 256, device=device), random(256, device=device), random(64, 256, device=device) / 16
+    options = dict(norm="rms", norm_weight=gains, glu="silu", rounding="stepwise")
+
+    def unfused(x, gains, w):
+        gate, up = F.linear(F.rms_norm(x, (256,), eps=1e-6) * gains, w).chunk(2, -1)
+        return F.silu(gate) * up
+
+    wanted, graph = unfused(x.double(), gains.double(), w.double()), shapecut.Graph(device, specialise=False)
+    limit = (unfused(x, gains, w) - wanted).norm() / wanted.norm()
+    y, recorded = shapecut.linear(x, w, **options), graph.linear(x, w, **options)
+    graph.run()
+    assert_close(y, wanted, limit)
+    assert_close(recorded, wanted, limit)
+    assert "rounding=stepwise" in str(graph)
+    assert torch.equal(compiled(lambda x: shapecut.linear(x, w, **options))(x), y)
+    with pytest.raises(ValueError, match="rounding is one of"):
+        shapecut.linear(x, w, rounding="twice")
+
+
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
 def test_gradients(device, wrap):
     t = random(3, 2, 20, device=device, dtype=torch.float32).requires_grad_()
@@ -146,7 +166,8 @@ def test_a_lazily_negated_view_keeps_its_sign(device):
 
 @torch.no_grad()
 def test_a_graph_holds_the_memory_that_a_parameter_drops(device):
-    layer, x, graph = nn.Linear(64, 1024, device=device), torch.randn(64, device=device), shapecut.Graph(device)
+    layer, x = nn.Linear(64, 1024, device=device), torch.randn(64, device=device)
+    graph = shapecut.Graph(device, specialise=False)
     wanted, y = layer(x), graph.linear(x, layer.weight, layer.bias)
     storage = weakref.ref(layer.weight.untyped_storage())
     layer.half()
