@@ -112,7 +112,8 @@ class Linear(Layer):
 
     def operands(self, x: Operand) -> Operands | None:
         """None unless our kernels should take x."""
-        weight, bias, dtype = self.weight, self.bias, x.dtype
+        own, dtype = self._parameters, x.dtype  # nn.Module is slow to find a parameter as an attribute
+        weight, bias = (own["weight"], own["bias"]) if "weight" in own and "bias" in own else (self.weight, self.bias)
         if dtype != weight.dtype or dtype not in HALF_TYPES or (bias is not None and bias.dtype != dtype):
             return None
         if x.numel() > self.max_batch * self.in_features or not weight.is_contiguous():
@@ -208,8 +209,9 @@ class QuantizedLinear(Layer):
 
 
 def settings_of(activation: nn.Module) -> list[tuple[str, Any]]:
-    """Such as the `approximate` of nn.GELU."""
-    return [(name, value) for name, value in vars(activation).items() if name[0] != "_" and name != "training"]
+    """Such as the `approximate` of nn.GELU. Functions are left out, since torch.compile cannot compare them."""
+    public = {name: value for name, value in vars(activation).items() if name[0] != "_" and name != "training"}
+    return [(name, value) for name, value in public.items() if not callable(value)]
 
 
 def _are_alike(first: Operands, second: Operands) -> bool:

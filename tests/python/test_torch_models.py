@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from torch_support import assert_close, nn, torch
+from torch_support import assert_close, launches, nn, random, torch
 
 import shapecut
 
@@ -106,3 +106,12 @@ def test_a_model_can_be_offloaded_afterwards(device, weights):
     model = shapecut.accelerate(make("llama", device, torch.bfloat16), weights)
     wanted = logits(model, device)
     assert_close(logits(accelerate.cpu_offload(model, model.device), device), wanted, 1e-2)
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_pytorch_tanh"])
+@torch.no_grad()
+def test_the_mlps_of_transformers_compile_fused(device, activation):
+    mlp, x = make("llama", device, torch.bfloat16).model.layers[0].mlp, random(1, 32, device=device)
+    mlp.act_fn = transformers.activations.ACT2FN[activation]
+    shapecut.accelerate(mlp)
+    assert launches(lambda: mlp(x)) == ["shapecut.linear"] * 2
