@@ -96,6 +96,10 @@ shapecut_status sc_buffers_upload(const sc_buffers *buffers, const sc_input *inp
         bytes = input->bytes;
     SC_TRY(buffers->device->driver->copy(buffers->device, input->memory, pattern, bytes, SC_UPLOAD,
                                          buffers->stream));
+    return sc_buffers_spread(buffers, input, bytes);
+}
+
+shapecut_status sc_buffers_spread(const sc_buffers *buffers, const sc_input *input, size_t bytes) {
     SC_TRY(repeat(buffers, input->memory, bytes, input->bytes));
     return repeat(buffers, input->memory, input->stride, input->stride * input->copies);
 }

@@ -67,6 +67,9 @@ shapecut_status sc_buffers_input(sc_buffers *buffers, sc_area area, size_t bytes
 shapecut_status sc_buffers_upload(const sc_buffers *buffers, const sc_input *input, const void *pattern,
                                   size_t bytes);
 
+/* The same with the input's own first `bytes`, of which there is at least one. */
+shapecut_status sc_buffers_spread(const sc_buffers *buffers, const sc_input *input, size_t bytes);
+
 /* The sample's arrays live as long as the buffers. */
 shapecut_status sc_buffers_sample(sc_buffers *buffers, const sc_format *format, sc_sample *sample);
 

@@ -9,7 +9,7 @@
 
 /* Periods are prime where they can be, so that no mistake in an index lands on an equal value. */
 enum {
-    MOST_PERIOD = 1048573,    /* in elements, of an input that is not cut into independent rows */
+    MOST_PERIOD = 1048573,    /* in elements, of an input */
     REPACKED_PERIOD = 17,     /* in rows of tiles */
     WANTED_OUTPUTS = 1 << 18, /* in all the independent rows that the reference sees */
     MOST_SEEN = 1 << 23,      /* elements of an output, which Lua must hold and work out */
@@ -30,8 +30,10 @@ static shapecut_status measure(const sc_signature *signature, const sc_values *v
     return SHAPECUT_OK;
 }
 
-static bool is_cut(const sc_facts *facts, const sc_operand *operand) {
-    return !sc_operand_is_workspace(operand) && strcmp(operand->shape[0].text, facts->independent) == 0;
+/* Whether the operand has one row for each of the problem's independent ones. */
+static bool is_cut(const sc_facts *facts, const sc_problem *problem, int index, const int64_t *shape) {
+    return !sc_operand_is_workspace(&problem->op->operands[index]) &&
+           shape[0] == sc_problem_number(problem, facts->independent);
 }
 
 static void reduce(const sc_facts *facts, sc_draw_sizes *sizes) {
@@ -39,7 +41,8 @@ static void reduce(const sc_facts *facts, sc_draw_sizes *sizes) {
     const sc_op *op = sizes->reduced.op;
     size_t longest = 0, choice = 0;
     for (int i = 0; i < op->operand_count; i++)
-        if (is_cut(facts, &op->operands[i]) && sizes->operands[i].row_length > longest)
+        if (is_cut(facts, &sizes->reduced, i, sizes->operands[i].shape) &&
+            sizes->operands[i].row_length > longest)
             longest = sizes->operands[i].row_length;
     while (choice + 1 < SC_COUNT(primes) && primes[choice] * facts->unit * longest > WANTED_OUTPUTS)
         choice++;
@@ -60,7 +63,7 @@ static shapecut_status find_period(const sc_facts *facts, int index, sc_operand_
     const size_t most = facts->operands[index].repacked
                             ? REPACKED_PERIOD * (size_t)format->tile_rows * size->row_length
                             : (size_t)(MOST_PERIOD / format->block_elements | 1) * format->block_elements;
-    if (operand->access == SHAPECUT_READ && !is_cut(facts, operand) && size->period > most)
+    if (operand->access == SHAPECUT_READ && size->period > most)
         size->period = most;
     return SHAPECUT_OK;
 }
@@ -88,16 +91,17 @@ shapecut_status sc_draw_sizes_of(sc_generator *generator, const sc_facts *facts,
     }
     reduce(facts, sizes);
     sc_facts reduced;
-    sc_values values;
     SC_TRY(sc_generator_facts(generator, &sizes->reduced, &reduced));
-    sc_bind_example(&reduced.signature, SC_OWN_BATCH, &values);
+    sc_bind_example(&reduced.signature, SC_OWN_BATCH, &sizes->reduced_values);
     for (int i = 0; i < op->operand_count; i++) {
         sc_operand_size *size = &sizes->operands[i];
         if (!size->taken)
             continue;
-        SC_TRY(measure(&reduced.signature, &values, i, (int64_t[SC_MAX_RANK]){0}, &size->seen));
-        if (size->seen != size->length && !is_cut(facts, &op->operands[i]) &&
-            !sc_operand_is_workspace(&op->operands[i]))
+        int64_t shape[SC_MAX_RANK] = {0};
+        SC_TRY(measure(&reduced.signature, &sizes->reduced_values, i, shape, &size->seen));
+        const bool cut =
+            is_cut(facts, &sizes->reduced, i, shape) && size->seen == (size_t)shape[0] * size->row_length;
+        if (size->seen != size->length && !cut && !sc_operand_is_workspace(&op->operands[i]))
             return sc_invalid(
                 "the op's rows are independent along %s, so that must be the first dimension of %s",
                 facts->independent, op->operands[i].name);
@@ -159,7 +163,7 @@ static void list_arrays(const sc_draw_sizes *sizes, sc_draw *draw, bool filling,
                                     filling,
                                     .integers = !op->scalars[i].is_float};
     for (int i = 0; i < op->size_count; i++) {
-        numbers[i] = (double)op->sizes[i].example;
+        numbers[i] = (double)sizes->reduced_values.slots[op->sizes[i].slot];
         if (op->sizes[i].key == SC_NONE)
             *SC_PUSH(data) = (sc_array){op->sizes[i].name, &numbers[i], SC_A_NUMBER, 1, .integers = true};
     }

@@ -20,7 +20,8 @@ typedef struct {
 
 typedef struct {
     sc_problem reduced; /* that the reference works on */
-    sc_values values;   /* of the whole problem */
+    sc_values reduced_values;
+    sc_values values; /* of the whole problem */
     sc_operand_size operands[SC_MAX_OPERANDS];
 } sc_draw_sizes;
 

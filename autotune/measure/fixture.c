@@ -89,7 +89,7 @@ shapecut_status sc_fixture_prepare(sc_buffers *buffers, const sc_problem *proble
     };
     SC_TRY(sc_generator_facts(buffers->generator, problem, &fixture->facts));
     SC_TRY(fixture->op->prepare(fixture));
-    SC_TRY(fixture->op->draw(fixture, 0, false));
+    SC_TRY(fixture->op->draw(fixture, fixture->draws - 1, false));
     return buffers->device->driver->synchronise(buffers->device, buffers->stream);
 }
 

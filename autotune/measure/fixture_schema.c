@@ -77,19 +77,22 @@ static void release(sc_fixture *fixture) {
     free(state);
 }
 
+/* The period fills what the reference sees, and that fills the whole. */
 static shapecut_status upload(const sc_fixture *fixture, int index, const unsigned char *bytes) {
     const schema_state *state = fixture->state;
     const sc_operand_size *size = &state->sizes.operands[index];
     const size_t count = bytes_of(size, size->period);
-    if (!fixture->facts.operands[index].repacked || !count)
-        return sc_buffers_upload(fixture->buffers, &state->inputs[index], bytes, count);
-    unsigned char *repacked = sc_allocate(count, 1);
-    shapecut_status status = sc_fixture_repack(fixture, &size->format, size->period / size->row_length,
-                                               bytes_of(size, size->row_length), bytes, repacked);
+    const size_t seen = bytes_of(size, size->seen);
+    unsigned char *repacked = fixture->facts.operands[index].repacked ? sc_allocate(count, 1) : NULL;
+    shapecut_status status = SHAPECUT_OK;
+    if (repacked)
+        status = sc_fixture_repack(fixture, &size->format, size->period / size->row_length,
+                                   bytes_of(size, size->row_length), bytes, repacked);
     if (status == SHAPECUT_OK)
-        status = sc_buffers_upload(fixture->buffers, &state->inputs[index], repacked, count);
+        status = sc_buffers_upload(fixture->buffers, &(sc_input){state->inputs[index].memory, seen, 1, seen},
+                                   repacked ? repacked : bytes, count);
     free(repacked);
-    return status;
+    return status == SHAPECUT_OK ? sc_buffers_spread(fixture->buffers, &state->inputs[index], seen) : status;
 }
 
 static shapecut_status draw(sc_fixture *fixture, size_t number, bool hard) {

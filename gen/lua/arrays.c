@@ -36,8 +36,54 @@ static void push_value(lua_State *lua, double value, bool integer) {
         lua_pushnumber(lua, value);
 }
 
+/* The arguments from `at` on are an array and an index, from which `count` elements must lie within it. */
+static array *run_at(lua_State *lua, int at, lua_Integer count, size_t *place) {
+    array *own = luaL_checkudata(lua, at, TYPE_NAME);
+    const lua_Integer first = luaL_checkinteger(lua, at + 1);
+    if (first < 0 || count < 0 || (size_t)first > own->length || (size_t)count > own->length - (size_t)first)
+        luaL_error(lua, "%s has %I elements, so %I from element %I on are too many", own->name,
+                   (lua_Integer)own->length, count, first);
+    *place = count ? (size_t)first % own->period : 0;
+    return own;
+}
+
+static size_t after(const array *own, size_t place) {
+    return place + 1 == own->period ? 0 : place + 1;
+}
+
+/* a:dot(i, b, j, count) */
+static int dot(lua_State *lua) {
+    size_t i = 0, j = 0;
+    lua_Integer count = luaL_checkinteger(lua, 5);
+    const array *a = run_at(lua, 1, count, &i), *b = run_at(lua, 3, count, &j);
+    double sum = 0;
+    for (; count; count--, i = after(a, i), j = after(b, j))
+        sum += a->values[i] * b->values[j];
+    lua_pushnumber(lua, sum);
+    return 1;
+}
+
+/* a:add(i, b, j, count, factor) */
+static int add(lua_State *lua) {
+    size_t i = 0, j = 0;
+    lua_Integer count = luaL_checkinteger(lua, 5);
+    const double factor = luaL_checknumber(lua, 6);
+    array *a = run_at(lua, 1, count, &i);
+    const array *b = run_at(lua, 3, count, &j);
+    if (!a->writable)
+        luaL_error(lua, "%s cannot be written here", a->name);
+    for (; count; count--, i = after(a, i), j = after(b, j))
+        a->values[i] += factor * b->values[j];
+    return 0;
+}
+
 static int get(lua_State *lua) {
     const array *own = luaL_checkudata(lua, 1, TYPE_NAME);
+    const char *name = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
+    if (*name && (strcmp(name, "dot") == 0 || strcmp(name, "add") == 0)) {
+        lua_pushcfunction(lua, *name == 'd' ? dot : add);
+        return 1;
+    }
     push_value(lua, own->values[place_of(lua, own)], own->integers);
     return 1;
 }

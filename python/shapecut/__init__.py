@@ -7,7 +7,7 @@ from . import _native
 from ._devices import explain, load_pack, override
 from ._gguf import load_gguf
 from ._graph import Graph
-from ._ops import accelerate, argmax, embedding, geglu, linear, run, swiglu
+from ._ops import accelerate, argmax, attention, embedding, geglu, linear, run, swiglu
 from ._tensor import Tensor, add, copy, quantize
 from ._tuning import tune
 
@@ -18,6 +18,7 @@ __all__ = [
     "accelerate",
     "add",
     "argmax",
+    "attention",
     "copy",
     "embedding",
     "explain",

@@ -88,6 +88,36 @@ def embedding(
     return _lazy.pytorch.embedding(ids, table, *options)
 
 
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    lengths: Operand,
+    scale: float | None = None,
+    window: int | None = None,
+    sinks: Operand = None,
+    softcap: float | None = None,
+    pages: Operand = None,
+) -> Operand:
+    """softmax(scale * q @ k.T) @ v over the first `lengths` positions of each row's cache. For inference only.
+
+    q is [rows, heads, d] in bf16 or f16, and lengths [rows] in i32. k and v are [rows, kv_heads, capacity, d], or with
+    `pages` pools of pages of that capacity.
+
+    scale: 1 / sqrt(d) by default.
+    window: a row sees only this many of its last positions.
+    sinks: an f32 score for each head, which has no value.
+    softcap: a score s becomes softcap * tanh(s / softcap).
+    pages: i32 [rows, pages of a row], the page of each run of `capacity` positions.
+    """
+    for name, value in (("scale", scale), ("window", window), ("softcap", softcap)):
+        if value == 0:
+            raise ValueError(f"{name} is 0; leave it out, or pass None")
+    optional = {"scale": scale, "window": window, "sinks": sinks, "softcap": softcap, "pages": pages}
+    given = {name: value for name, value in optional.items() if value is not None}
+    return run("attention", q=q, k=k, v=v, lengths=lengths, **given)
+
+
 def accelerate(
     model: Model, weights: str | None = None, *, skip: Iterable[str] = (), max_batch: int = 16, quiet: bool = False
 ) -> Model:

@@ -9,8 +9,11 @@ enum { NOMINAL_ADDRESS = 1 << 20 };
 
 static shapecut_status bind_size(const sc_op *op, const sc_call *call, int index, sc_values *values) {
     const sc_size *size = &op->sizes[index];
-    const int64_t value = call->sizes[index];
-    if (!(call->sizes_given & 1U << index))
+    const bool given = call->sizes_given & 1U << index;
+    const int64_t value = given ? call->sizes[index] : size->fallback;
+    if (!given && size->key != SC_NONE && index != op->batch) /* it stays as it was planned */
+        return SHAPECUT_OK;
+    if (!given && !value)
         return sc_invalid("no operand of the right rank gives %s its %s", op->name, size->name);
     if (value < 0 || (value > SC_MAX_DIMENSION && !(call->by_name && op->extents)))
         return sc_invalid("%s=%" PRId64 " is not between 0 and %" PRId64, size->name, value,
@@ -269,7 +272,7 @@ void sc_bind_example(const sc_signature *signature, int64_t batch, sc_values *va
         if (i == op->batch && batch != SC_OWN_BATCH)
             values->slots[op->sizes[i].slot] = (uint64_t)batch;
         else if (op->sizes[i].key == SC_NONE)
-            values->slots[op->sizes[i].slot] = (uint64_t)op->sizes[i].example;
+            values->slots[op->sizes[i].slot] = (uint64_t)sc_op_evaluate(op, &op->sizes[i].example, values);
     sc_take_steps(signature, SC_AT_SIZES, false, values);
     for (const sc_scalar *scalar = op->scalars; scalar < op->scalars + op->scalar_count; scalar++)
         if (scalar->fallback >= scalar->least && scalar->fallback <= scalar->most)

@@ -61,8 +61,9 @@ typedef struct {
 typedef struct {
     const char *name;
     sc_slot slot;
-    int key;         /* SC_NONE unless it is tuned */
-    int64_t example; /* for the tuner and for explanations, if it is no key */
+    int key;            /* SC_NONE unless it is tuned */
+    sc_formula example; /* for the tuner and for explanations, if it is no key */
+    int64_t fallback;   /* if no operand shows it; 0 for none */
 } sc_size;
 
 typedef struct {

@@ -105,7 +105,10 @@ static shapecut_status compile_operand(sc_op *op, sc_operand *operand) {
     return compile(op, SC_AT_LAUNCH, &operand->otherwise);
 }
 
+/* The examples come first, and so cannot name a derived value. */
 shapecut_status sc_op_compile_formulas(sc_op *op) {
+    for (int i = 0; i < op->size_count; i++)
+        SC_TRY(compile(op, SC_AT_LAUNCH, &op->sizes[i].example));
     for (int i = 0; i < op->step_count; i++) {
         SC_TRY(compile_step(op, &op->steps[i]));
         op->stage_steps[op->steps[i].formula.stage] |= UINT64_C(1) << i;

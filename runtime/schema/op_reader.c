@@ -138,17 +138,20 @@ static shapecut_status read_key(sc_op *op, const char *name, char *rest) {
     sc_slot slot = 0;
     SC_TRY(sc_op_add_slot(op, name, "", key.kind == SC_TUNED_SIZE ? SC_AT_SIZES : SC_AT_PLAN, &slot));
     if (key.kind == SC_TUNED_SIZE)
-        SC_TRY(add_size(op, (sc_size){name, slot, op->key_count, 0}));
+        SC_TRY(add_size(op, (sc_size){name, slot, .key = op->key_count}));
     op->keys[op->key_count++] = key;
     return SHAPECUT_OK;
 }
 
 static shapecut_status read_size(sc_op *op, const char *name, char *rest) {
-    sc_size size = {.name = name, .key = SC_NONE, .example = 1};
+    sc_size size = {.name = name, .key = SC_NONE, .example.text = "1"};
     if (sc_op_key(op, name) != SC_NONE)
         return sc_invalid("the name is taken");
     for (field next; next_field(&rest, &next);)
-        SC_TRY(is(&next, "example") ? read_count(&next, &size.example) : unknown(&next));
+        if (is(&next, "example"))
+            size.example.text = next.value;
+        else
+            SC_TRY(is(&next, "default") ? read_count(&next, &size.fallback) : unknown(&next));
     SC_TRY(sc_op_add_slot(op, name, "", SC_AT_SIZES, &size.slot));
     return add_size(op, size);
 }

@@ -159,7 +159,7 @@ function host.facts(problem)
     if #catalogue.families(op.name) == 0 then
         return nil, ("no family has op = '%s', so nothing can compute it"):format(op.name)
     end
-    local independent = merge({ key = "", unit = 1 }, op.independent or {})
+    local independent = merge({ key = "", unit = 1 }, value_for(problem, op.independent) or {})
     return merge({
         tolerance = 0, bytes = op.bytes and op.bytes(problem) or -1, operands = describe_operands(op, problem),
         has_reference = op.reference and true, independent = independent.key, unit = independent.unit, draws = op.draws,

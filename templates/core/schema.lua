@@ -126,7 +126,7 @@ local LISTS = {
             { "follows", named },
         },
     },
-    { name = "sizes", word = "size", head = "name", fields = { { "example", named } } },
+    { name = "sizes", word = "size", head = "name", fields = { { "example", named }, { "default", named } } },
     {
         name = "scalars", word = "scalar", head = "name", fault = scalar_fault,
         fields = {
@@ -227,7 +227,7 @@ local function check_module(op)
             refuse(op, "'%s' must be a list of tables, with no nil among them", list.name)
         end
     end
-    if op.independent and not (is_table(op.independent) and op.independent.key) then
+    if op.independent and type(op.independent) ~= "function" and not (is_table(op.independent) and op.independent.key) then
         refuse(op, [['independent' must be like { key = "batch" }]])
     end
 end

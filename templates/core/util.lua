@@ -81,6 +81,12 @@ function util.to_f32(value)
     return (string.unpack("f", string.pack("f", value)))
 end
 
+---@param x number
+---@return number
+function util.tanh(x)
+    return 1 - 2 / (math.exp(2 * x) + 1)
+end
+
 ---The C constant that a word is as a value of a call: its first eight bytes.
 ---@param word string
 ---@return string
