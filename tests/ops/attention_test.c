@@ -1,7 +1,7 @@
 /* `attention` on values whose answer is plain to see. The tool checks random ones against float64. */
 #include "tests/support/matrix.h"
 
-enum { HEADS = 2, SIZE = 64, MOST_ARGUMENTS = 8 };
+enum { HEADS = 2, SIZE = 64, MOST_ARGUMENTS = 8, MOST_ROWS = 4 };
 
 /* One kv head, and q = 0, so that a row's result is the mean of the values that it sees. */
 typedef struct {
@@ -45,7 +45,7 @@ static shapecut_tensor by_heads(const test_matrix *rows) {
 }
 
 /* The cache serves as the keys too. Frees the setting. */
-static void expect(setting *own, const double *means, int bad_index) {
+static void expect(setting *own, const double means[static MOST_ROWS], int bad_index) {
     const int64_t stride = own->cache.stride;
     const shapecut_tensor q = by_heads(&own->q), y = by_heads(&own->y);
     const shapecut_tensor cache = {sizeof cache,
@@ -88,7 +88,7 @@ DEVICE_TEST(attention, a_window_sees_exactly_its_last_positions) {
     for (int slot = 6; slot < 10; slot++)
         store(&own, slot, slot);
     own.extra.number = 4;
-    expect(&own, (const double[]){7.5}, 0);
+    expect(&own, (const double[MOST_ROWS]){7.5}, 0);
 }
 
 DEVICE_TEST(attention, rows_that_share_pages_are_causal_and_unused_slots_are_never_read) {
@@ -96,7 +96,7 @@ DEVICE_TEST(attention, rows_that_share_pages_are_causal_and_unused_slots_are_nev
     own.pages = integers(device, 4, 2, (const int32_t[]){2, 0, -1, -1, 2, 99, 2, 0});
     for (int position = 0; position < 5; position++)
         store(&own, position < 4 ? 8 + position : 0, 1 + position);
-    expect(&own, (const double[]){3, 0, 2, 1}, 0);
+    expect(&own, (const double[MOST_ROWS]){3, 0, 2, 1}, 0);
 }
 
 DEVICE_TEST(attention, a_length_or_page_out_of_range_is_left_out_and_reported) {
@@ -106,7 +106,7 @@ DEVICE_TEST(attention, a_length_or_page_out_of_range_is_left_out_and_reported) {
         own.pages = integers(device, 1, 2, cases[i] + 1);
         for (int slot = 0; slot < 8; slot++)
             store(&own, slot, slot < 4 ? 2 : 4);
-        expect(&own, (const double[]){cases[i][3]}, 1);
+        expect(&own, (const double[MOST_ROWS]){cases[i][3]}, 1);
     }
 }
 
@@ -117,7 +117,7 @@ DEVICE_TEST(attention, a_sink_takes_its_share_of_the_weight) {
     for (int slot = 0; slot < 3; slot++)
         store(&own, slot, 4);
     own.extra = (shapecut_argument)SHAPECUT_OPERAND("sinks", test_matrix_column(&sinks));
-    expect(&own, (const double[]){3}, 0);
+    expect(&own, (const double[MOST_ROWS]){3}, 0);
     test_matrix_free(&sinks);
 }
 
@@ -126,7 +126,7 @@ DEVICE_TEST(attention, every_position_of_a_long_context_counts_once) {
     setting own = make(device, 1, &length, 1, length + 1);
     for (int slot = 0; slot < length; slot++)
         store(&own, slot, slot == 0 || slot == length - 1 || slot == length / 2 + 17 ? length : 0);
-    expect(&own, (const double[]){3}, 0);
+    expect(&own, (const double[MOST_ROWS]){3}, 0);
 }
 
 static const char *list_of_problems(void) {
