@@ -13,7 +13,7 @@ needs.left_out = {}
 
 local TYPES = {
     vendor = "string", least_arch = "string", most_arch = "string", features = "table", dtypes = "table",
-    formats = "table", n_multiple = "number", k_multiple = "number", most_batch = "number",
+    formats = "table", n_multiple = "number", k_multiple = "number", most_batch = "number", wgmma = "boolean",
 }
 
 local function contains(list, wanted)
@@ -70,6 +70,10 @@ local function unmet_by_target(wanted, target)
         return ("it needs %s or later"):format(wanted.least_arch)
     elseif wanted.most_arch and beyond(arch, wanted.most_arch, 1) then
         return ("it needs %s or earlier"):format(wanted.most_arch)
+    elseif wanted.wgmma and not target.has.wgmma then
+        return "it needs wgmma, which only sm_90's own machine code can hold"
+    elseif wanted.wgmma == false and target.has.wgmma then
+        return "it is for GPUs without wgmma; see --without"
     end
     for _, feature in ipairs(wanted.features or {}) do
         if needs.left_out[feature] then

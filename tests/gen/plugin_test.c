@@ -55,6 +55,8 @@ Test(plugin, each_need_holds_a_family_back_with_the_reason) {
         {"least_arch = 'gfx90a', most_arch = 'gfx942'", "mi250", "mi350x", "it needs gfx942 or earlier"},
         {"features = { 'fp4_tensor_cores' }", "mi350x", "h200",
          "it needs fp4_tensor_cores, which sm_90 lacks"},
+        {"wgmma = true", "h100", "b200", "it needs wgmma, which only sm_90's own machine code can hold"},
+        {"wgmma = false", "b200", "h100", "it is for GPUs without wgmma; see --without"},
         {"formats = { 'q4_k' }", NULL, "h100", "it needs weights=q4_k"},
         {"k_multiple = 128", NULL, "h100", "k=192 is not a multiple of 128"},
         {"most_batch = 2", NULL, "h100", "it takes a batch of at most 2"},

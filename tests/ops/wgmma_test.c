@@ -18,6 +18,8 @@ Test(wgmma, serves_large_batches_on_hopper_alone) {
         ASSERT_CONTAINS(default_of(problem, others[i][0]), others[i][1]);
     const char *without = TOOL_OK("gen", problem, "--arch", "sm_90", "--without", "wgmma", "--list").out;
     cr_expect(strstr(without, "tma ") && !strstr(without, "wgmma "), "%s", without);
+    const char *listed = TOOL_OK("kernels", "--target", "h100").out;
+    cr_expect(strstr(listed, "wgmma (linear)") && !strstr(listed, "tma (linear)"), "%s", listed);
 }
 
 Test(wgmma, rounds_no_weights_where_that_would_show) {
