@@ -9,18 +9,25 @@
 
 #define TEMPLATE "pieces/fuzzed.cu.in"
 
-/* The prelude is all that a sandbox needs, and reading the other templates would take most of the time. */
+static void copy_template(const char *name) {
+    char *relative = sc_sprintf("templates/%s", name), *path = sc_data_path(relative);
+    sc_buffer text = {0};
+    fuzz_require(sc_file_read(path, SIZE_MAX, &text) == SHAPECUT_OK, "the built-in templates are there");
+    fuzz_write(name, text.data, text.size);
+    sc_buffer_free(&text);
+    free(path);
+    free(relative);
+}
+
+/* The prelude and what it requires are all that a sandbox needs, and reading the other templates would take
+ * most of the time. */
 static void furnish_folder(void) {
     char *core = sc_sprintf("%s/core", fuzz_folder()), *pieces = sc_sprintf("%s/pieces", fuzz_folder());
-    char *path = sc_data_path("templates/core/prelude.lua");
-    sc_buffer prelude = {0};
-    fuzz_require(sc_folder_make(core) == SHAPECUT_OK && sc_folder_make(pieces) == SHAPECUT_OK &&
-                     sc_file_read(path, SIZE_MAX, &prelude) == SHAPECUT_OK,
-                 "the prelude is there");
-    fuzz_write("core/prelude.lua", prelude.data, prelude.size);
+    fuzz_require(sc_folder_make(core) == SHAPECUT_OK && sc_folder_make(pieces) == SHAPECUT_OK,
+                 "the folders can be made");
+    copy_template("core/prelude.lua");
+    copy_template("core/aliases.lua");
     setenv("SHAPECUT_TEMPLATE_SECONDS", "0.05", 1);
-    sc_buffer_free(&prelude);
-    free(path);
     free(pieces);
     free(core);
 }
