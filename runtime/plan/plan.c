@@ -55,7 +55,8 @@ static shapecut_status add_attempts(const sc_candidates *candidates, const sc_ov
         for (size_t j = first; needed && j < plan->attempt_count; j++)
             needed = !candidates->one_kernel && !shadows(plan->attempts[j].kernel->rule, kernel->rule);
         if (needed)
-            plan->attempts[plan->attempt_count++] = (sc_attempt){kernel, forced};
+            plan->attempts[plan->attempt_count++] =
+                (sc_attempt){kernel, forced, sc_launch_open_guards(&kernel->rule->launch)};
     }
     if (plan->attempt_count > first)
         return SHAPECUT_OK;
@@ -159,8 +160,7 @@ shapecut_status sc_plan_choose(const shapecut_plan *plan, const sc_values *value
     const sc_kernel *oversized = NULL;
     for (size_t i = 0; i < plan->attempt_count; i++) {
         const sc_kernel *tried = plan->attempts[i].kernel;
-        if (plan->attempts[i].forced != forced ||
-            sc_launch_refusal(&tried->rule->launch, values, SC_AT_LAUNCH))
+        if (plan->attempts[i].forced != forced || !sc_open_guards_hold(&plan->attempts[i].guards, values))
             continue;
         if (sc_rule_suits_sizes(tried->rule, values)) {
             *kernel = tried;

@@ -10,6 +10,7 @@
 typedef struct {
     sc_kernel *kernel;
     const sc_override *forced; /* or NULL */
+    sc_open_guards guards;
 } sc_attempt;
 
 struct shapecut_plan {

@@ -1,7 +1,5 @@
 #include "runtime/schema/launch.h"
 
-#include "runtime/base/format.h"
-
 static bool is_one_of(uint32_t value, uint32_t powers_of_two) {
     return (value & powers_of_two) && !(value & (value - 1));
 }
@@ -34,16 +32,24 @@ bool sc_launch_is_sound(const sc_launch *launch) {
 const sc_guard *sc_launch_refusal(const sc_launch *launch, const sc_values *values, sc_stage known) {
     for (uint32_t i = 0; i < launch->guard_count; i++) {
         const sc_guard *guard = &launch->guards[i];
-        const uint64_t value = values->slots[guard->slot];
-        if ((value < guard->least || value > guard->most || !sc_divides(guard->multiple, value)) &&
-            launch->op->slots[guard->slot].stage <= known)
+        if (launch->op->slots[guard->slot].stage <= known && !sc_guard_holds(guard, values))
             return guard;
     }
     return NULL;
 }
 
+sc_open_guards sc_launch_open_guards(const sc_launch *launch) {
+    sc_open_guards open = {0};
+    for (sc_stage stage = SC_AT_SIZES; stage < SC_STAGE_COUNT; stage++)
+        for (uint32_t i = 0; i < launch->guard_count; i++)
+            if (launch->op->slots[launch->guards[i].slot].stage == stage)
+                open.items[open.count++] = launch->guards[i];
+    return open;
+}
+
 uint64_t sc_axis_length(const sc_axis *axis, const sc_values *values) {
-    const uint64_t value = values->slots[axis->slot], length = value / axis->per + (value % axis->per != 0);
+    const uint64_t value = values->slots[axis->slot];
+    const uint64_t length = axis->per == 1 ? value : value / axis->per + (value % axis->per != 0);
     return length < axis->most ? length : axis->most;
 }
 

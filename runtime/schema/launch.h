@@ -2,6 +2,7 @@
 #ifndef SC_LAUNCH_H
 #define SC_LAUNCH_H
 
+#include "runtime/base/format.h"
 #include "runtime/schema/op.h"
 
 enum { SC_MAX_ARGUMENTS = 32, SC_MAX_GUARDS = 16, SC_MAX_THREADS = 1024, SC_MAX_CLUSTER = 8 };
@@ -55,6 +56,26 @@ bool sc_launch_is_sound(const sc_launch *launch);
 
 /* The first guard that fails among those on values that are known at this stage, or NULL. */
 const sc_guard *sc_launch_refusal(const sc_launch *launch, const sc_values *values, sc_stage known);
+
+/* The guards that a plan leaves to its launches. Those on sizes come first, as they refuse the most. */
+typedef struct {
+    uint32_t count;
+    sc_guard items[SC_MAX_GUARDS];
+} sc_open_guards;
+
+sc_open_guards sc_launch_open_guards(const sc_launch *launch);
+
+static inline bool sc_guard_holds(const sc_guard *guard, const sc_values *values) {
+    const uint64_t value = values->slots[guard->slot];
+    return value >= guard->least && value <= guard->most && sc_divides(guard->multiple, value);
+}
+
+static inline bool sc_open_guards_hold(const sc_open_guards *guards, const sc_values *values) {
+    for (const sc_guard *guard = guards->items; guard < guards->items + guards->count; guard++)
+        if (!sc_guard_holds(guard, values))
+            return false;
+    return true;
+}
 
 uint64_t sc_axis_length(const sc_axis *axis, const sc_values *values);
 

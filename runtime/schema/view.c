@@ -136,17 +136,20 @@ shapecut_status sc_view_check_writable(const sc_view *view) {
 /* Dimensions act as one for as long as each steps over exactly what those before it cover. */
 bool sc_view_rows(const sc_view *view, int inner, int64_t *stride) {
     const sc_format *format = view->format;
-    uint64_t next = format->block_bytes, between = 0;
+    uint64_t next = format->block_bytes, row_bytes = 0, between = 0;
     for (int i = 0; view->elements && i < view->dims; i++) {
         const uint64_t steps = steps_along(view, i);
         if (steps == 1)
             continue;
-        if (i >= inner && !between)
+        if (i >= inner && !between) {
+            row_bytes = next;
             next = between = view->strides[i];
+        }
         if (!next || view->strides[i] != next)
             return false;
         next *= steps;
     }
-    *stride = (int64_t)(between / format->block_bytes * format->block_elements);
+    /* Dense rows are the usual case, and spare both this division and the checks on a stride. */
+    *stride = between == row_bytes ? 0 : (int64_t)(between / format->block_bytes * format->block_elements);
     return true;
 }

@@ -41,7 +41,7 @@ sc_shape_text sc_shape_spell(int dims, const int64_t *extents);
 shapecut_status sc_view_check_writable(const sc_view *view);
 
 /* Whether the last `inner` dimensions are contiguous, and the others put them at even distances. The stride
- * counts elements, and is 0 for a single row. */
+ * counts elements, and is 0 for a single row or dense ones. */
 bool sc_view_rows(const sc_view *view, int inner, int64_t *stride);
 
 #endif
