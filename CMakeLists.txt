@@ -28,12 +28,17 @@ target_include_directories(shapecut-runtime SYSTEM PRIVATE ${SHAPECUT_XXHASH_INC
 target_link_libraries(shapecut-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(runtime/schema/known_ops.c PROPERTIES OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/generated/ops.txt)
 
+# The readers of model files: the second library, and a part of the tool.
+file(GLOB model_sources CONFIGURE_DEPENDS modelfile/*.c)
+add_library(shapecut-modelfile OBJECT ${model_sources})
+target_include_directories(shapecut-modelfile PUBLIC modelfile/include runtime/include)
+target_include_directories(shapecut-modelfile SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR} ${SHAPECUT_JANSSON_INCLUDE_DIR})
+
 # The generator and the autotuner, for the tool and the tests.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS gen/*.c autotune/*.c)
 add_library(shapecut-core STATIC ${core_sources})
-target_include_directories(shapecut-core PUBLIC runtime/include)
-target_link_libraries(shapecut-core PUBLIC bundled::lua bundled::sqlite bundled::jansson bundled::xxhash
-                      Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(shapecut-core PUBLIC shapecut-modelfile bundled::lua bundled::sqlite bundled::jansson
+                      bundled::xxhash Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(shapecut-core PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/internal)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
@@ -63,6 +68,8 @@ set_target_properties(shapecut PROPERTIES EXPORT_NAME runtime VERSION ${PROJECT_
 set_target_properties(shapecut-static PROPERTIES EXPORT_NAME runtime_static OUTPUT_NAME shapecut)
 add_library(shapecut::runtime ALIAS shapecut)
 add_library(shapecut::runtime_static ALIAS shapecut-static)
+
+include(cmake/model_library.cmake)
 
 if(PROJECT_IS_TOP_LEVEL OR SHAPECUT_TESTS)
     include(cmake/examples.cmake)

@@ -4,8 +4,10 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shapecut)
 set(staged ${PROJECT_BINARY_DIR}/package)
 
 target_link_libraries(shapecut-static INTERFACE $<INSTALL_INTERFACE:pthread> $<INSTALL_INTERFACE:dl>)
-install(TARGETS shapecut shapecut-static EXPORT shapecut INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES runtime/include/shapecut.h TYPE INCLUDE)
+target_link_libraries(shapecut-model-static INTERFACE $<INSTALL_INTERFACE:jansson>)
+install(TARGETS shapecut shapecut-static shapecut-model shapecut-model-static EXPORT shapecut
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES runtime/include/shapecut.h modelfile/include/shapecut_model.h TYPE INCLUDE)
 install(DIRECTORY docs/ TYPE DOC)
 
 # Not GNUInstallDirs' folders: the tool looks for its data in ../share/shapecut.
@@ -20,8 +22,10 @@ install(FILES ${staged}/shapecut-config.cmake ${staged}/shapecut-config-version.
               cmake/kernels.c.in cmake/kernels.h.in DESTINATION ${package_folder})
 
 file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(cmake/shapecut.pc.in ${staged}/shapecut.pc @ONLY)
-install(FILES ${staged}/shapecut.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+foreach(library shapecut shapecut-model)
+    configure_file(cmake/${library}.pc.in ${staged}/${library}.pc @ONLY)
+    install(FILES ${staged}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
     set(CPACK_GENERATOR TGZ)

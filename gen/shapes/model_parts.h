@@ -3,19 +3,9 @@
 #define SC_MODEL_PARTS_H
 
 #include "gen/support/buffer.h"
+#include "modelfile/json.h"
+#include "modelfile/model.h"
 #include "runtime/schema/problem.h"
-
-#include <jansson.h>
-#include <stdio.h>
-
-enum { SC_MOST_TENSORS = 1000000, SC_LONGEST_TENSOR_NAME = 256, SC_MOST_AXES = 8 };
-
-typedef struct {
-    char *name;
-    char type[SC_WORD_BYTES];    /* as a problem spells it */
-    int32_t sizes[SC_MOST_AXES]; /* outermost first */
-    size_t axes;
-} sc_stored_tensor;
 
 /* In the order in which they are listed. Those that can be fused are neighbours. */
 typedef enum {
@@ -55,7 +45,8 @@ typedef struct {
 
 /* Starts as {0}. */
 typedef struct {
-    SC_LIST(sc_stored_tensor) tensors;
+    shapecut_model *file;
+    sc_stored_tensors tensors; /* the file's */
     SC_LIST(sc_weight) weights;
     SC_LIST(sc_remark) remarks;
     char dtype[SC_WORD_BYTES]; /* of the activations; empty if no file says */
@@ -66,34 +57,21 @@ typedef struct {
 
 /* ---- model_files.c ---- */
 
-/* Finds and reads the files, and fills in `weights`. */
+/* As shapecut_model_open, and the model's files count as inputs from now on: see overwrite.h. */
+shapecut_status sc_model_open(const char *path, shapecut_model **file);
+
+/* Opens the files, and fills in `weights`. */
 shapecut_status sc_model_read(const char *path, sc_model *model);
 void sc_model_free(sc_model *model);
 
-/* ---- The readers. Those that take a stream leave it to the caller to name the file in a message. ---- */
-
-/* `parts` becomes the number of files that the model is split into. */
-shapecut_status sc_gguf_read(FILE *file, sc_model *model, int64_t *parts);
-shapecut_status sc_safetensors_read(FILE *file, sc_model *model);
+/* ---- model_config.c ---- */
 
 /* What a config of any architecture tells about the tensors beside it. */
 void sc_config_read_hints(const json_t *config, sc_model *model);
 shapecut_status sc_config_read(const json_t *config, sc_model *model);
 
-/* ---- model_json.c: a JSON object as Python writes it, with every number a real ---- */
-
-enum { SC_MOST_JSON_BYTES = 32 << 20 };
-
-shapecut_status sc_json_parse(char *text, size_t size, json_t **object); /* changes `text` */
-shapecut_status sc_json_read(const char *path, json_t **object);
-
-/* False unless `value` is a whole number from 0 to SC_MAX_DIMENSION. */
-bool sc_json_size(const json_t *value, int64_t *size);
-
 /* ---- model_tensors.c ---- */
 
-shapecut_status sc_model_add_tensor(sc_model *model, const char *name, const char *type,
-                                    const uint64_t *sizes, size_t axes);
 shapecut_status sc_model_find_weights(sc_model *model);
 bool sc_type_is_dense(const char *type);
 

@@ -1,7 +1,6 @@
 /* Tells which of a model's tensors are the weights of products, and gathers the bias and scales of each. */
 #include "gen/shapes/model_parts.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,41 +27,14 @@ void sc_model_remark(sc_model *model, const char *name, const char *text) {
     *SC_PUSH(&model->remarks) = remark;
 }
 
-static shapecut_status fill_tensor(sc_stored_tensor *tensor, const char *type, const uint64_t *sizes) {
-    if (strlen(tensor->name) > SC_LONGEST_TENSOR_NAME)
-        return sc_invalid("a tensor's name has at most %d bytes", SC_LONGEST_TENSOR_NAME);
-    for (size_t i = 0; i < tensor->axes; i++) {
-        if (sizes[i] > SC_MAX_DIMENSION)
-            return sc_invalid("a size of %" PRIu64 " is beyond the limit of 2^30", sizes[i]);
-        tensor->sizes[i] = (int32_t)sizes[i];
-    }
-    snprintf(tensor->type, sizeof tensor->type, "%s", type);
-    return SHAPECUT_OK;
-}
-
-shapecut_status sc_model_add_tensor(sc_model *model, const char *name, const char *type,
-                                    const uint64_t *sizes, size_t axes) {
-    if (model->tensors.count >= SC_MOST_TENSORS)
-        return sc_invalid("a model has at most %d tensors", SC_MOST_TENSORS);
-    sc_stored_tensor *tensor = SC_PUSH(&model->tensors);
-    *tensor = (sc_stored_tensor){.name = printable(name), .axes = axes};
-    const shapecut_status status = fill_tensor(tensor, type, sizes);
-    return status == SHAPECUT_OK ? status : sc_fail_at(status, "tensor %.80s", tensor->name);
-}
-
 bool sc_type_is_dense(const char *type) {
     return strcmp(type, "bf16") == 0 || strcmp(type, "f16") == 0 || strcmp(type, "f32") == 0;
-}
-
-static int by_name(const void *a, const void *b) {
-    return strcmp(((const sc_stored_tensor *)a)->name, ((const sc_stored_tensor *)b)->name);
 }
 
 static const sc_stored_tensor *companion(const sc_model *model, const char *module, const char *ending) {
     char name[2 * SC_LONGEST_TENSOR_NAME];
     snprintf(name, sizeof name, "%s%s", module, ending);
-    return bsearch(&(sc_stored_tensor){.name = name}, model->tensors.items, model->tensors.count,
-                   sizeof *model->tensors.items, by_name);
+    return sc_model_tensor(model->file, name);
 }
 
 /* NULL if the scales are missing, or in an arrangement that no problem can name. */
@@ -176,15 +148,10 @@ static const sc_stored_tensor *find_token_table(const sc_model *model) {
 }
 
 shapecut_status sc_model_find_weights(sc_model *model) {
-    if (!model->tensors.count)
-        return sc_invalid("there are no tensors");
-    qsort(model->tensors.items, model->tensors.count, sizeof *model->tensors.items, by_name);
     const sc_stored_tensor *table = find_token_table(model);
     bool has_head = false;
     for (size_t i = 0; i < model->tensors.count; i++) {
         const sc_stored_tensor *tensor = &model->tensors.items[i];
-        if (i && by_name(tensor - 1, tensor) == 0)
-            return sc_invalid("the tensor %s comes twice", tensor->name);
         const char *ending = weight_ending(tensor);
         char *module = ending ? module_of(tensor, ending) : NULL;
         if (!module || sc_name_is_no_product(module)) {

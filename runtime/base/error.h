@@ -4,6 +4,8 @@
 
 #include "shapecut.h"
 
+enum { SC_MESSAGE_BYTES = 2048 };
+
 #define SC_PRINTF(string, first) __attribute__((format(printf, string, first)))
 #define SC_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 

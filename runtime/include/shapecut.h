@@ -43,6 +43,9 @@ typedef enum shapecut_status {
 /* What went wrong in this thread's latest failed call. Valid until the thread's next call. */
 SHAPECUT_API const char *shapecut_last_error(void);
 
+/* For a library on top of this one, so that its failures are told in the same way. The text is copied. */
+SHAPECUT_API void shapecut_set_last_error(const char *text);
+
 /* The library's release, such as "0.1.0", and the SHAPECUT_API_VERSION that it was built with. */
 SHAPECUT_API const char *shapecut_version(void);
 SHAPECUT_API int shapecut_api_version(void);

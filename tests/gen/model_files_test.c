@@ -1,7 +1,7 @@
 /* `shapes` on GGUF and safetensors files. */
 #include "tests/support/model.h"
 
-#include "gen/shapes/model_parts.h"
+#include "modelfile/readers.h"
 
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -164,14 +164,15 @@ Test(model_files, a_hundred_gigabytes_are_not_read) {
 }
 
 static shapecut_status read_bytes(char *bytes, size_t size) {
-    sc_model model = {0};
+    shapecut_model *model = NULL;
+    ASSERT_OK(sc_model_create("bytes", &model));
     int64_t parts = 0;
     FILE *file = sc_needed(fmemopen(bytes, size, "r"));
-    shapecut_status status = sc_gguf_read(file, &model, &parts);
+    shapecut_status status = sc_gguf_read(file, model->path, model, &parts);
     if (status == SHAPECUT_OK)
-        status = sc_model_find_weights(&model);
+        status = sc_model_sort_tensors(model);
     fclose(file);
-    sc_model_free(&model);
+    shapecut_model_close(model);
     return status;
 }
 
