@@ -59,15 +59,25 @@ static void put_kernel(sc_buffer *out, const sc_rule *rule, uint32_t binary) {
     }
 }
 
+static void put_rule(sc_pack_writer *writer, sc_rule_kind kind, sc_buffer *body) {
+    sc_put_u32(&writer->rules, kind);
+    sc_put_u32(&writer->rules, (uint32_t)body->size);
+    sc_buffer_append(&writer->rules, body->data, body->size);
+    writer->rule_count++;
+    sc_buffer_free(body);
+}
+
 void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_buffer *binary) {
     sc_buffer body = {0};
     note_op(writer, rule->problem.op);
     put_kernel(&body, rule, store_binary(writer, binary));
-    sc_put_u32(&writer->rules, SC_KERNEL_RULE);
-    sc_put_u32(&writer->rules, (uint32_t)body.size);
-    sc_buffer_append(&writer->rules, body.data, body.size);
-    writer->rule_count++;
-    sc_buffer_free(&body);
+    put_rule(writer, SC_KERNEL_RULE, &body);
+}
+
+void sc_pack_writer_add_program(sc_pack_writer *writer, const char *program) {
+    sc_buffer body = {0};
+    sc_put_string(&body, program);
+    put_rule(writer, SC_PROGRAM_RULE, &body);
 }
 
 void sc_pack_writer_finish(const sc_pack_writer *writer, const sc_formats *formats, sc_buffer *pack) {

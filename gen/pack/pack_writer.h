@@ -15,6 +15,9 @@ typedef struct {
 /* Copies what it needs, and sets the rule's `binary` itself. Equal binaries are stored once. */
 void sc_pack_writer_add(sc_pack_writer *writer, const sc_rule *rule, const sc_buffer *binary);
 
+/* The text of a step program, which is copied and not checked. */
+void sc_pack_writer_add_program(sc_pack_writer *writer, const char *program);
+
 /* Puts the pack in an empty buffer. */
 void sc_pack_writer_finish(const sc_pack_writer *writer, const sc_formats *formats, sc_buffer *pack);
 void sc_pack_writer_free(sc_pack_writer *writer);

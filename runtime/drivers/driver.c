@@ -29,6 +29,23 @@ shapecut_status sc_driver_failure(const char *vendor, const char *call, const ch
     return code == OUT_OF_MEMORY ? SHAPECUT_ERROR_NO_MEMORY : SHAPECUT_ERROR_DRIVER;
 }
 
+shapecut_status sc_device_clear(const sc_device *device, void *memory, size_t bytes) {
+    void *stream = NULL;
+    SC_TRY(device->driver->stream_create(device, &stream));
+    shapecut_status status = device->driver->fill(device, memory, 0, bytes, stream);
+    if (status == SHAPECUT_OK)
+        status = device->driver->synchronise(device, stream);
+    device->driver->stream_destroy(device, stream);
+    return status;
+}
+
+shapecut_status sc_device_check_waitable(const sc_device *device, void *stream, const char *what) {
+    bool capturing = false;
+    if (device->driver->is_capturing)
+        SC_TRY(device->driver->is_capturing(device, stream, &capturing));
+    return capturing ? sc_invalid("%s waits for its stream, so it cannot be captured", what) : SHAPECUT_OK;
+}
+
 shapecut_status sc_bind_symbols(void *library, const sc_symbol *symbols, size_t count, void *table) {
     for (size_t i = 0; i < count; i++) {
         void *address = dlsym(library, symbols[i].name);

@@ -87,6 +87,12 @@ extern const sc_driver *const sc_gpu_drivers[];
 /* `name` is as in shapecut_options.device. */
 shapecut_status sc_device_open(const char *name, sc_device *device);
 
+/* Zeroes memory and waits, on a stream of its own, since the caller may be capturing any other. */
+shapecut_status sc_device_clear(const sc_device *device, void *memory, size_t bytes);
+
+/* Refuses a stream that is being captured. `what` names the call that would wait for it. */
+shapecut_status sc_device_check_waitable(const sc_device *device, void *stream, const char *what);
+
 /* For drivers: sets the message for a call that gave this error code. CUDA and HIP number theirs alike. */
 shapecut_status sc_driver_failure(const char *vendor, const char *call, const char *text, int code);
 

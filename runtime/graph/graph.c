@@ -1,5 +1,6 @@
 #include "runtime/graph/graph.h"
 
+#include "runtime/base/room.h"
 #include "runtime/graph/hazards.h"
 #include "runtime/graph/node.h"
 
@@ -55,22 +56,13 @@ static shapecut_status check_open(const shapecut_graph *graph) {
     return SHAPECUT_OK;
 }
 
-/* The room doubles, so that recording takes time in proportion to the ops. */
-static shapecut_status make_room(void **items, size_t *room, size_t count, size_t size) {
-    void *larger = count > *room ? reallocarray(*items, 2 * count, size) : *items;
-    if (!larger)
-        return sc_no_memory();
-    *room = count > *room ? 2 * count : *room;
-    *items = larger;
-    return SHAPECUT_OK;
-}
-
 static shapecut_status append(shapecut_graph *graph, const sc_node *node) {
-    const sc_spelling line = sc_node_spell(node);
+    const sc_problem problem = sc_node_problem(&node->plan->signature.problem, &node->binding);
+    const sc_spelling line = sc_problem_spell(&problem);
     const size_t length = graph->length + strlen(line.text) + 1;
-    SC_TRY(make_room((void **)&graph->nodes, &graph->node_room, graph->count + 1, sizeof *node));
-    SC_TRY(make_room((void **)&graph->description, &graph->description_room, length + 1, 1));
-    SC_TRY(sc_hazards_add(&graph->hazards, node->plan, &node->binding));
+    SC_TRY(sc_make_room((void **)&graph->nodes, &graph->node_room, graph->count + 1, sizeof *node));
+    SC_TRY(sc_make_room((void **)&graph->description, &graph->description_room, length + 1, 1));
+    SC_TRY(sc_hazards_add(&graph->hazards, &problem, &node->binding));
     snprintf(graph->description + graph->length, length + 1 - graph->length, "%s\n", line.text);
     graph->length = length;
     graph->nodes[graph->count++] = *node;
@@ -78,26 +70,42 @@ static shapecut_status append(shapecut_graph *graph, const sc_node *node) {
 }
 
 /* An op that writes nothing launches nothing, so it must not count as a plain launch. */
-shapecut_status sc_graph_add_problem(shapecut_graph *graph, sc_problem *problem,
-                                     const shapecut_argument *arguments, size_t count) {
+static shapecut_status add(shapecut_graph *graph, sc_problem *problem, const shapecut_argument *arguments,
+                           size_t count, sc_sharing *sharing) {
     SC_TRY(check_open(graph));
     sc_node node = {0};
     /* The first op follows a kernel that we know nothing of. */
     const sc_hazards *hazards = graph->count ? &graph->hazards : NULL;
-    shapecut_status status = sc_node_make(graph->context, problem, arguments, count, hazards, &node);
+    shapecut_status status = sc_node_make(graph->context, problem, arguments, count, hazards, sharing, &node);
     if (status == SHAPECUT_OK && !node.binding.idle)
         status = append(graph, &node);
-    if (status != SHAPECUT_OK || node.binding.idle)
-        sc_node_free(&graph->context->device, &node);
+    if (status == SHAPECUT_OK && !node.binding.idle)
+        return sharing ? sc_sharing_offer(sharing, &node.plan->signature.problem, node.plan, node.workspaces)
+                       : SHAPECUT_OK;
+    sc_node_free(&graph->context->device, &node);
     return status;
+}
+
+shapecut_status sc_graph_add_problem(shapecut_graph *graph, sc_problem *problem,
+                                     const shapecut_argument *arguments, size_t count) {
+    return add(graph, problem, arguments, count, NULL);
+}
+
+shapecut_status sc_graph_add_shared(shapecut_graph *graph, const char *problem,
+                                    const shapecut_argument *arguments, size_t count, sc_sharing *sharing) {
+    sc_problem given;
+    SC_TRY(check_open(graph));
+    SC_TRY(sc_context_read_problem(graph->context, problem, &given));
+    return add(graph, &given, arguments, count, sharing);
+}
+
+const shapecut_context *sc_graph_context(const shapecut_graph *graph) {
+    return graph->context;
 }
 
 shapecut_status shapecut_graph_op(shapecut_graph *graph, const char *problem,
                                   const shapecut_argument *arguments, size_t count) {
-    sc_problem given;
-    SC_TRY(check_open(graph));
-    SC_TRY(sc_context_read_problem(graph->context, problem, &given));
-    return sc_graph_add_problem(graph, &given, arguments, count);
+    return sc_graph_add_shared(graph, problem, arguments, count, NULL);
 }
 
 static shapecut_status launch_each(const shapecut_graph *graph, void *stream) {

@@ -94,11 +94,11 @@ static shapecut_status add_writes(sc_hazards *hazards, const sc_op *op, const sc
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_hazards_add(sc_hazards *hazards, const shapecut_plan *plan, const sc_binding *binding) {
-    if (plan->chained)
-        return add_writes(hazards, plan->signature.problem.op, binding);
+shapecut_status sc_hazards_add(sc_hazards *hazards, const sc_problem *problem, const sc_binding *binding) {
+    if (sc_problem_is(problem, "launch", "chained"))
+        return add_writes(hazards, problem->op, binding);
     sc_hazards own = {0};
-    const shapecut_status status = add_writes(&own, plan->signature.problem.op, binding);
+    const shapecut_status status = add_writes(&own, problem->op, binding);
     sc_hazards_clear(status == SHAPECUT_OK ? hazards : &own);
     if (status == SHAPECUT_OK)
         *hazards = own;

@@ -5,7 +5,7 @@
 #ifndef SC_HAZARDS_H
 #define SC_HAZARDS_H
 
-#include "runtime/plan/plan.h"
+#include "runtime/schema/bind.h"
 
 /* Starts as {0}. */
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
 
 /* Notes what a launch writes. A plain one makes the others past. After a failure, more may be noted than is
  * written, but never less. */
-shapecut_status sc_hazards_add(sc_hazards *hazards, const shapecut_plan *plan, const sc_binding *binding);
+shapecut_status sc_hazards_add(sc_hazards *hazards, const sc_problem *problem, const sc_binding *binding);
 
 /* Whether the call reads any of that memory early. */
 bool sc_hazards_meet(const sc_hazards *hazards, const sc_op *op, const sc_binding *binding);

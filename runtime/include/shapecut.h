@@ -3,7 +3,8 @@
  * Open a context on a device, make a plan for each layer shape, then launch plans as often as you like.
  * Planning loads kernels. A launch never allocates, loads or synchronises, so it may be captured in a graph.
  *
- * Every function is thread-safe, except that an object must not be in use while it is being destroyed.
+ * Every function is thread-safe, except that an object must not be in use while it is being destroyed, and
+ * that a step, or a graph that is being recorded, serves one thread at a time.
  * Every struct starts with its own size, which lets later versions add fields: set `size` to sizeof the
  * struct and leave the fields that you do not need zero. Types are named by strings ("bf16", "q4_k"),
  * because packs may bring formats of their own. */
@@ -473,6 +474,154 @@ SHAPECUT_API shapecut_status shapecut_graph_launch(const shapecut_graph *graph, 
 
 /* A line for each op: its problem, which shows the launch mode. The text lives until the graph changes. */
 SHAPECUT_API const char *shapecut_graph_describe(const shapecut_graph *graph);
+
+/* ---- Steps: a whole model, from token ids to the next token ids ---- */
+
+/* A step program, which a pack carries, with sizes and memory for its tensors. Create it, bind any memory of
+ * your own, allocate the rest, load the weights, and then generate or record graphs. The strings and arrays
+ * that describe it live as long as it does. */
+typedef struct shapecut_step shapecut_step;
+
+typedef struct shapecut_step_options {
+    size_t size;
+    const char *name;    /* of the program; NULL for the last one of the latest pack that has any */
+    const char *program; /* NULL, or the text of a program to use in place of the packs' */
+    int64_t sequences;   /* that the caches hold; 0 for 1 */
+    int64_t context;     /* the most tokens in a sequence; 0 for 4096, or for the model's limit if lower */
+    int64_t rows;        /* the most tokens in one launch; 0 for 64, or for `sequences` if higher */
+    int64_t page_size;   /* positions in a page of the caches; 0 for `context` */
+    int64_t pages;       /* in each cache; 0 for enough to give each sequence its whole context */
+} shapecut_step_options;
+
+/* `options` may be NULL. It takes no memory on the device. */
+SHAPECUT_API shapecut_status shapecut_step_create(shapecut_context *context,
+                                                  const shapecut_step_options *options, shapecut_step **step);
+
+/* Destroy a step before its context, once its launches have ended. NULL is allowed. */
+SHAPECUT_API void shapecut_step_destroy(shapecut_step *step);
+
+typedef struct shapecut_step_info {
+    size_t size;
+    const char *name, *program;
+    int64_t sequences, context, rows, page_size, pages; /* the options, with their defaults filled in */
+    int64_t vocabulary;
+    int64_t positions;   /* the longest context that the model allows */
+    const int32_t *stop; /* the tokens that end a sequence */
+    size_t stop_count, tensor_count, source_count, setting_count;
+    size_t unbound_bytes; /* what shapecut_step_allocate would take now */
+} shapecut_step_info;
+
+/* Later versions may add roles. */
+typedef enum shapecut_role {
+    SHAPECUT_WEIGHT = 0,
+    SHAPECUT_CONSTANT = 1, /* the program has its values */
+    SHAPECUT_CACHE = 2,
+    SHAPECUT_STATE = 3, /* the host sets or reads it: "tokens", "lengths", "pages", "logits" and so on */
+    SHAPECUT_ACTIVATION = 4,
+    SHAPECUT_VIEW = 5 /* some columns of an activation */
+} shapecut_role;
+
+/* shapecut_step_tensor gives its type, shape and memory. */
+typedef struct shapecut_tensor_info {
+    size_t size;
+    const char *name;
+    int64_t role;                      /* a shapecut_role */
+    const char *layout;                /* "native" or "repacked" */
+    size_t first_source, source_count; /* of a weight */
+} shapecut_tensor_info;
+
+/* A tensor of the model's file. A weight is its sources, stacked along the first dimension. */
+typedef struct shapecut_source_info {
+    size_t size;
+    const char *name, *type; /* as in the file */
+    int64_t dims;
+    int64_t shape[SHAPECUT_MAX_DIMS];
+    const char *weight;
+    int64_t first_row; /* in the weight */
+    double addend;     /* that loading adds to each value */
+} shapecut_source_info;
+
+/* A value of the model's config on which the program depends. */
+typedef struct shapecut_setting_info {
+    size_t size;
+    const char *name;
+    const char *value; /* NULL if the config must not have it */
+} shapecut_setting_info;
+
+/* The caller sets `info->size`. The indices run up to the counts of shapecut_step_info. */
+SHAPECUT_API shapecut_status shapecut_step_describe(const shapecut_step *step, shapecut_step_info *info);
+SHAPECUT_API shapecut_status shapecut_step_describe_tensor(const shapecut_step *step, size_t index,
+                                                           shapecut_tensor_info *info);
+SHAPECUT_API shapecut_status shapecut_step_describe_source(const shapecut_step *step, size_t index,
+                                                           shapecut_source_info *info);
+SHAPECUT_API shapecut_status shapecut_step_describe_setting(const shapecut_step *step, size_t index,
+                                                            shapecut_setting_info *info);
+
+/* Fills in a tensor, whose `size` the caller has set. Its `data` is NULL until it is bound or allocated. */
+SHAPECUT_API shapecut_status shapecut_step_tensor(const shapecut_step *step, const char *name,
+                                                  shapecut_tensor *tensor);
+
+/* Uses the caller's device memory for a tensor, with no copy. The type and shape must be the step's. A weight
+ * must already be in its layout, unless it is then loaded. Weights and caches may have any strides that their
+ * ops take; the others are dense. Constants and views cannot be bound. */
+SHAPECUT_API shapecut_status shapecut_step_bind(shapecut_step *step, const char *name,
+                                                const shapecut_tensor *tensor);
+
+/* Gives memory to every tensor that has none, in one allocation. All of it but the weights is zeroed. */
+SHAPECUT_API shapecut_status shapecut_step_allocate(shapecut_step *step);
+
+typedef enum shapecut_memory { SHAPECUT_HOST_MEMORY = 0, SHAPECUT_DEVICE_MEMORY = 1 } shapecut_memory;
+
+/* Puts the source with this index in its weight, converting and repacking it as the program says. `from` is
+ * dense, has the source's type and shape, and lies in `memory`, a shapecut_memory. It waits for the stream.
+ */
+SHAPECUT_API shapecut_status shapecut_step_load(shapecut_step *step, size_t index,
+                                                const shapecut_tensor *from, int64_t memory, void *stream);
+
+/* Appends the ops of some parts, such as "body head greedy advance", to an unfinished graph. They work on the
+ * first `rows` rows of the state. Kernels are chosen for sequences of about `context` tokens, and serve any
+ * length. After a failure the graph may hold some of the ops. */
+SHAPECUT_API shapecut_status shapecut_step_record(const shapecut_step *step, const char *parts, int64_t rows,
+                                                  int64_t context, shapecut_graph *graph);
+
+typedef struct shapecut_sequence {
+    size_t size;
+    const int32_t *prompt;
+    int64_t prompt_length;
+    int32_t *tokens;    /* gets the new ones, the stop token too */
+    int64_t max_tokens; /* the room there; with the prompt, it must fit the step's context */
+    int64_t count;      /* gets their number */
+    double temperature; /* 0 is greedy */
+    int64_t top_k;      /* 0 for all */
+    double top_p;       /* 0 or 1 for all */
+    uint64_t seed;
+    /* How many of the prompt's first tokens this sequence's cache still holds. A call leaves there the
+     * prompt, and all the new tokens but the last. */
+    int64_t cached;
+} shapecut_sequence;
+
+/* Gets each new token, in order. Nonzero ends that sequence. It must not use the step. */
+typedef int (*shapecut_token_callback)(void *state, size_t sequence, int32_t token);
+
+typedef struct shapecut_generate_options {
+    size_t size;
+    const int32_t *stop; /* NULL for the model's; any other address, with a count of 0, for none */
+    size_t stop_count;
+    shapecut_token_callback callback; /* may be NULL */
+    void *state;
+    int64_t interval; /* tokens between the host's looks for stop tokens, up to 256; 0 for the default */
+} shapecut_generate_options;
+
+/* Continues each prompt, and waits for the stream. Element i of the array uses sequence i of the caches.
+ * `options` may be NULL. */
+SHAPECUT_API shapecut_status shapecut_step_generate(shapecut_step *step, shapecut_sequence *sequences,
+                                                    size_t count, const shapecut_generate_options *options,
+                                                    void *stream);
+
+/* Puts the logits of every position of a prompt, [length][vocabulary], in host memory. It uses sequence 0 of
+ * the caches, from its start, and waits for the stream. */
+SHAPECUT_API shapecut_status shapecut_step_logits(shapecut_step *step, const int32_t *prompt, int64_t length,
+                                                  float *logits, void *stream);
 
 #ifdef __cplusplus
 }

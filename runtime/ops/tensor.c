@@ -61,11 +61,7 @@ static shapecut_status transfer(shapecut_context *context, const shapecut_tensor
     if (!host)
         return sc_invalid("the host's buffer is NULL");
     const sc_device *device = &context->device;
-    bool capturing = false;
-    if (device->driver->is_capturing)
-        SC_TRY(device->driver->is_capturing(device, stream, &capturing));
-    if (capturing)
-        return sc_invalid("a copy to or from the host waits for its stream, so it cannot be captured");
+    SC_TRY(sc_device_check_waitable(device, stream, "a copy to or from the host"));
     const bool up = direction == SC_UPLOAD;
     return device->driver->copy(device, up ? view.data : host, up ? host : view.data, bytes, direction,
                                 stream);

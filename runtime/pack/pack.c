@@ -215,16 +215,27 @@ static void read_kernel(reader *in, sc_rule *rule) {
     read_launch(in, &rule->launch);
 }
 
-static void read_rule(reader *in, sc_rule *rule) {
+static void read_program(reader *in) {
+    const char *text = read_string(in, UINT32_MAX);
+    if (in->pack->program_count == SC_PACK_MAX_PROGRAMS)
+        fault(in, "there are more than 256 step programs");
+    else
+        in->pack->programs[in->pack->program_count++] = text;
+}
+
+/* Returns its kind. */
+static uint32_t read_rule(reader *in, sc_rule *rule) {
     if (in->version == 1) {
         read_kernel(in, rule);
-        return;
+        return SC_KERNEL_RULE;
     }
     const uint32_t kind = read_u32(in), bytes = read_u32(in);
     const size_t start = in->at;
     if (kind == SC_KERNEL_RULE) {
         read_kernel(in, rule);
         read_attributes(in, &rule->launch);
+    } else if (kind == SC_PROGRAM_RULE) {
+        read_program(in);
     } else {
         take(in, bytes);
         sc_set_error("a rule is of the unknown kind %" PRIu32, kind);
@@ -232,6 +243,7 @@ static void read_rule(reader *in, sc_rule *rule) {
     }
     if (in->at - start != bytes)
         fault(in, "a rule is not of the size that it states");
+    return kind;
 }
 
 static shapecut_status read_rules(reader *in, sc_pack *pack) {
@@ -245,8 +257,8 @@ static shapecut_status read_rules(reader *in, sc_pack *pack) {
                 return sc_no_memory();
             pack->rules = rules;
         }
-        read_rule(in, memset(&pack->rules[pack->rule_count], 0, sizeof(sc_rule)));
-        ++*(in->op ? &pack->rule_count : &pack->passed_over);
+        if (read_rule(in, memset(&pack->rules[pack->rule_count], 0, sizeof(sc_rule))) != SC_PROGRAM_RULE)
+            ++*(in->op ? &pack->rule_count : &pack->passed_over);
     }
     return SHAPECUT_OK;
 }

@@ -1,4 +1,5 @@
-/* Reads a pack: binaries, and the rules that say when and how to launch each. docs/pack.md has the bytes. */
+/* Reads a pack: binaries, the rules that say when and how to launch each, and step programs. docs/pack.md has
+ * the bytes. */
 #ifndef SC_PACK_H
 #define SC_PACK_H
 
@@ -12,12 +13,13 @@ enum {
     SC_PACK_VERSION = 2,       /* that the tool writes; every earlier one is read too */
     SC_PACK_HEADER_BYTES = 32, /* the magic, the version, the size, and a checksum of all that follows */
     SC_PACK_ALIGNMENT = 16,    /* of each binary */
+    SC_PACK_MAX_PROGRAMS = 256,
 };
 
 #define SC_PACK_MAX_BYTES (UINT64_C(4) << 30)
 
 /* What a rule of version 2 describes. A reader passes over a kind that it does not know. */
-typedef enum { SC_KERNEL_RULE } sc_rule_kind;
+typedef enum { SC_KERNEL_RULE, SC_PROGRAM_RULE } sc_rule_kind;
 
 /* Where a rule's parameters came from. */
 typedef enum { SC_TUNED, SC_SPECIALISED, SC_GENERAL, SC_ORIGIN_COUNT } sc_origin;
@@ -48,7 +50,8 @@ typedef struct {
     sc_format *formats;
     sc_binary *binaries;
     sc_rule *rules;
-    uint32_t op_count, format_count, binary_count, rule_count;
+    const char *programs[SC_PACK_MAX_PROGRAMS]; /* of steps; each is read only when a step is made of it */
+    uint32_t op_count, format_count, binary_count, rule_count, program_count;
     /* Rules of a later version, which are not among `rules`, and what was unknown in the first. */
     uint32_t passed_over;
     char unknown[256];

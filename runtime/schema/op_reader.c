@@ -1,45 +1,18 @@
 /* A schema has a line for each declaration: "operand x; read; type dtype; dim batch; dim k". */
 #include "runtime/schema/op_reader.h"
 
+#include "runtime/base/field.h"
 #include "runtime/schema/op_formulas.h"
 
 #include <float.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* One part of a line: its first word, and the rest. */
-typedef struct {
-    const char *name, *value;
-} field;
-
 /* The field "say" holds a message, and so runs to the end of the line. */
-static bool next_field(char **rest, field *next) {
-    if (!*rest)
-        return false;
-    *rest += strspn(*rest, " ");
-    char *value = strsep(rest, strncmp(*rest, "say ", strlen("say ")) == 0 ? "" : ";");
-    next->name = strsep(&value, " ");
-    next->value = value ? value : "";
-    return true;
-}
-
-static bool is(const field *next, const char *name) {
-    return strcmp(next->name, name) == 0;
-}
-
-/* The field's place in a list that ends with NULL, or SC_NONE. */
-static int place_in(const field *next, const char *const *names) {
-    for (int i = 0; names[i]; i++)
-        if (is(next, names[i]))
-            return i;
-    return SC_NONE;
-}
-
-static shapecut_status unknown(const field *next) {
-    return sc_invalid("'%.40s' means nothing here to this version", next->name);
+static bool next_field(char **rest, sc_field *next) {
+    return sc_field_next(rest, "say ", next);
 }
 
 static shapecut_status check_room(int count, int most, const char *what) {
@@ -52,22 +25,9 @@ static shapecut_status check_name(const char *name) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status read_number(const field *next, double least, double most, double *number) {
-    locale_t neutral = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!neutral)
-        return sc_no_memory();
-    char *end = NULL;
-    *number = strtod_l(next->value, &end, neutral);
-    freelocale(neutral);
-    if (end == next->value || *end || !(*number >= least && *number <= most))
-        return sc_invalid("%s is '%.40s', and not a number from %g to %g", next->name, next->value, least,
-                          most);
-    return SHAPECUT_OK;
-}
-
-static shapecut_status read_count(const field *next, int64_t *count) {
+static shapecut_status read_count(const sc_field *next, int64_t *count) {
     double number = 0;
-    SC_TRY(read_number(next, 1, SC_MAX_DIMENSION, &number));
+    SC_TRY(sc_field_number(next, 1, SC_MAX_DIMENSION, &number));
     *count = (int64_t)number;
     return SHAPECUT_OK;
 }
@@ -75,17 +35,18 @@ static shapecut_status read_count(const field *next, int64_t *count) {
 static shapecut_status read_op(sc_op *op, const char *name, char *rest) {
     SC_TRY(check_name(name));
     op->name = name;
-    for (field next; next_field(&rest, &next);)
-        if (is(&next, "kernels_agree"))
+    for (sc_field next; next_field(&rest, &next);)
+        if (sc_field_is(&next, "kernels_agree"))
             op->kernels_agree = true;
-        else if (is(&next, "recorded"))
+        else if (sc_field_is(&next, "recorded"))
             op->recorded = true;
-        else if (is(&next, "skip"))
+        else if (sc_field_is(&next, "skip"))
             op->skip.text = next.value;
-        else if (is(&next, "formerly"))
+        else if (sc_field_is(&next, "formerly"))
             op->formerly = next.value;
-        else if (!is(&next, "say"))
-            SC_TRY(is(&next, "most_batch") ? read_count(&next, &op->most_batch) : unknown(&next));
+        else if (!sc_field_is(&next, "say"))
+            SC_TRY(sc_field_is(&next, "most_batch") ? read_count(&next, &op->most_batch)
+                                                    : sc_field_refuse(&next));
     return sc_op_add_slot(op, "one", "", SC_AT_PLAN, &(sc_slot){0});
 }
 
@@ -121,14 +82,14 @@ static shapecut_status read_key(sc_op *op, const char *name, char *rest) {
     if (sc_op_key(op, name) != SC_NONE)
         return sc_invalid("the name is taken");
     sc_key key = {.name = name, .follows = SC_NONE};
-    for (field next; next_field(&rest, &next);)
-        if (place_in(&next, kinds) != SC_NONE) {
-            key.kind = (sc_key_kind)place_in(&next, kinds);
+    for (sc_field next; next_field(&rest, &next);)
+        if (sc_place_in(next.name, kinds) != SC_NONE) {
+            key.kind = (sc_key_kind)sc_place_in(next.name, kinds);
             key.choices = next.value;
-        } else if (is(&next, "default")) {
+        } else if (sc_field_is(&next, "default")) {
             key.fallback = next.value;
-        } else if (!is(&next, "follows")) {
-            return unknown(&next);
+        } else if (!sc_field_is(&next, "follows")) {
+            return sc_field_refuse(&next);
         } else {
             key.follows = sc_op_key(op, next.value);
             if (key.follows == SC_NONE)
@@ -147,11 +108,12 @@ static shapecut_status read_size(sc_op *op, const char *name, char *rest) {
     sc_size size = {.name = name, .key = SC_NONE, .example.text = "1"};
     if (sc_op_key(op, name) != SC_NONE)
         return sc_invalid("the name is taken");
-    for (field next; next_field(&rest, &next);)
-        if (is(&next, "example"))
+    for (sc_field next; next_field(&rest, &next);)
+        if (sc_field_is(&next, "example"))
             size.example.text = next.value;
         else
-            SC_TRY(is(&next, "default") ? read_count(&next, &size.fallback) : unknown(&next));
+            SC_TRY(sc_field_is(&next, "default") ? read_count(&next, &size.fallback)
+                                                 : sc_field_refuse(&next));
     SC_TRY(sc_op_add_slot(op, name, "", SC_AT_SIZES, &size.slot));
     return add_size(op, size);
 }
@@ -159,15 +121,15 @@ static shapecut_status read_size(sc_op *op, const char *name, char *rest) {
 static shapecut_status read_scalar(sc_op *op, const char *name, char *rest) {
     SC_TRY(check_room(op->scalar_count, SC_MAX_SCALARS, "scalars"));
     sc_scalar scalar = {.name = name, .fallback = NAN, .least = -FLT_MAX, .most = FLT_MAX};
-    for (field next; next_field(&rest, &next);) {
-        double *number = is(&next, "default") ? &scalar.fallback
-                         : is(&next, "least") ? &scalar.least
-                         : is(&next, "most")  ? &scalar.most
-                                              : NULL;
-        if (is(&next, "f32") || is(&next, "integer"))
-            scalar.is_float = is(&next, "f32");
+    for (sc_field next; next_field(&rest, &next);) {
+        double *number = sc_field_is(&next, "default") ? &scalar.fallback
+                         : sc_field_is(&next, "least") ? &scalar.least
+                         : sc_field_is(&next, "most")  ? &scalar.most
+                                                       : NULL;
+        if (sc_field_is(&next, "f32") || sc_field_is(&next, "integer"))
+            scalar.is_float = sc_field_is(&next, "f32");
         else
-            SC_TRY(number ? read_number(&next, -FLT_MAX, FLT_MAX, number) : unknown(&next));
+            SC_TRY(number ? sc_field_number(&next, -FLT_MAX, FLT_MAX, number) : sc_field_refuse(&next));
     }
     if (!scalar.is_float) { /* beyond these, a double cannot hold every whole number */
         scalar.least = scalar.least > -0x1p53 ? scalar.least : -0x1p53;
@@ -178,29 +140,29 @@ static shapecut_status read_scalar(sc_op *op, const char *name, char *rest) {
     return SHAPECUT_OK;
 }
 
-static shapecut_status read_operand_field(const sc_op *op, const field *next, sc_operand *operand) {
+static shapecut_status read_operand_field(const sc_op *op, const sc_field *next, sc_operand *operand) {
     static const char *const accesses[] = {"read", "write", "update", "scratch", "zeroed", NULL};
     static const char *const layouts[] = {"rows", "dense", "strided", NULL};
-    if (place_in(next, accesses) != SC_NONE) {
-        operand->access = (shapecut_access)place_in(next, accesses);
-    } else if (place_in(next, layouts) != SC_NONE) {
-        operand->layout = (sc_layout)place_in(next, layouts);
-    } else if (is(next, "type")) {
+    if (sc_place_in(next->name, accesses) != SC_NONE) {
+        operand->access = (shapecut_access)sc_place_in(next->name, accesses);
+    } else if (sc_place_in(next->name, layouts) != SC_NONE) {
+        operand->layout = (sc_layout)sc_place_in(next->name, layouts);
+    } else if (sc_field_is(next, "type")) {
         operand->type = next->value;
-    } else if (is(next, "dim")) {
+    } else if (sc_field_is(next, "dim")) {
         SC_TRY(check_room(operand->rank, SC_MAX_RANK, "dimensions in an operand"));
         operand->shape[operand->rank++].text = next->value;
-    } else if (is(next, "when") || is(next, "otherwise")) {
-        (is(next, "when") ? &operand->when : &operand->otherwise)->text = next->value;
-    } else if (is(next, "optional") || is(next, "early")) {
-        *(is(next, "early") ? &operand->early : &operand->optional) = true;
-    } else if (is(next, "may_be")) {
+    } else if (sc_field_is(next, "when") || sc_field_is(next, "otherwise")) {
+        (sc_field_is(next, "when") ? &operand->when : &operand->otherwise)->text = next->value;
+    } else if (sc_field_is(next, "optional") || sc_field_is(next, "early")) {
+        *(sc_field_is(next, "early") ? &operand->early : &operand->optional) = true;
+    } else if (sc_field_is(next, "may_be")) {
         const int other = sc_op_operand(op, next->value);
         if (other == SC_NONE)
             return sc_invalid("it may be '%.40s', which is no earlier operand", next->value);
         operand->may_be |= 1U << other;
     } else {
-        return unknown(next);
+        return sc_field_refuse(next);
     }
     return SHAPECUT_OK;
 }
@@ -222,7 +184,7 @@ static shapecut_status add_operand_slots(sc_op *op, sc_operand *operand) {
 static shapecut_status read_operand(sc_op *op, const char *name, char *rest) {
     SC_TRY(check_room(op->operand_count, SC_MAX_OPERANDS, "operands"));
     sc_operand operand = {.name = name, .type = ""};
-    for (field next; next_field(&rest, &next);)
+    for (sc_field next; next_field(&rest, &next);)
         SC_TRY(read_operand_field(op, &next, &operand));
     operand.type_key = sc_op_key(op, operand.type);
     if (check_name(operand.type) != SHAPECUT_OK ||
@@ -246,9 +208,9 @@ static shapecut_status read_operand(sc_op *op, const char *name, char *rest) {
 static shapecut_status read_let(sc_op *op, const char *name, char *rest) {
     SC_TRY(check_room(op->step_count, SC_MAX_STEPS, "derived values and requirements"));
     sc_step step = {.formula.text = ""};
-    for (field next; next_field(&rest, &next); step.formula.text = next.value)
-        if (!is(&next, "is"))
-            return unknown(&next);
+    for (sc_field next; next_field(&rest, &next); step.formula.text = next.value)
+        if (!sc_field_is(&next, "is"))
+            return sc_field_refuse(&next);
     SC_TRY(sc_op_add_slot(op, name, "", SC_STAGE_COUNT, &step.slot));
     op->steps[op->step_count++] = step;
     return SHAPECUT_OK;
@@ -257,13 +219,13 @@ static shapecut_status read_let(sc_op *op, const char *name, char *rest) {
 static shapecut_status read_require(sc_op *op, const char *condition, char *rest) {
     SC_TRY(check_room(op->step_count, SC_MAX_STEPS, "derived values and requirements"));
     sc_step step = {.formula.text = condition, .message = condition};
-    for (field next; next_field(&rest, &next);)
-        if (is(&next, "say"))
+    for (sc_field next; next_field(&rest, &next);)
+        if (sc_field_is(&next, "say"))
             step.message = next.value;
-        else if (is(&next, "unsupported"))
+        else if (sc_field_is(&next, "unsupported"))
             step.unsupported = true;
         else
-            return unknown(&next);
+            return sc_field_refuse(&next);
     op->steps[op->step_count++] = step;
     return SHAPECUT_OK;
 }
@@ -272,12 +234,12 @@ static shapecut_status read_line(sc_op *op, char *line) {
     static const char *const kinds[] = {"op", "key", "size", "scalar", "operand", "let", "require", NULL};
     static shapecut_status (*const readers[])(sc_op *, const char *, char *) = {
         read_op, read_key, read_size, read_scalar, read_operand, read_let, read_require};
-    field head = {"", ""};
+    sc_field head = {"", line};
     next_field(&line, &head);
-    const int kind = place_in(&head, kinds);
+    const int kind = sc_place_in(head.name, kinds);
     if (kind == SC_NONE)
-        return unknown(&head);
-    if (is(&head, "op") == (op->name != NULL))
+        return sc_field_refuse(&head);
+    if (sc_field_is(&head, "op") == (op->name != NULL))
         return sc_invalid("a schema has one line 'op NAME', which is its first");
     const shapecut_status status = readers[kind](op, head.value, line);
     return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s %.40s", head.name, head.value);

@@ -1,0 +1,19 @@
+/* What turns a tensor of the model's file into its rows of a weight. */
+#ifndef SC_LOAD_H
+#define SC_LOAD_H
+
+#include "runtime/step/tensors.h"
+
+/* The source is taken as a matrix. The addend is added in f32, and then come the conversion and the
+ * repacking. */
+typedef struct {
+    const sc_format *from, *to;
+    int64_t rows, length;
+    uint64_t offset; /* in the weight, in bytes */
+    double addend;
+    bool converts, repacks;
+} sc_loading;
+
+sc_loading sc_loading_of(const sc_step_tensors *tensors, size_t source);
+
+#endif
