@@ -12,6 +12,10 @@ typedef struct {
     char id[17];              /* the same for every list that gives this cycle, wherever it starts */
     sc_shapes shapes;         /* its distinct problems; a count is the problem's launches in the cycle */
     SC_LIST(size_t) launches; /* positions in `shapes` */
+    /* If the launches are those of one greedy token of a step: its program, which is borrowed, and the sizes.
+     */
+    const char *program;
+    int64_t batch, context;
 } sc_sequence;
 
 typedef SC_LIST(sc_sequence) sc_sequences;

@@ -1,4 +1,5 @@
-/* shapecut's second library: it opens GGUF and safetensors files, and gives their settings and tensors.
+/* shapecut's second library: it opens GGUF and safetensors files, gives their settings and tensors, and
+ * loads them into a step.
  *
  * The conventions are those of shapecut.h, and shapecut_last_error says what went wrong. An open model does
  * not change, so any number of threads may read it. The strings that it gives live until it is closed. */
@@ -61,6 +62,14 @@ SHAPECUT_API shapecut_status shapecut_model_tensor_named(const shapecut_model *m
  * inside the tensor, or if the file is cut off before the tensor's end. */
 SHAPECUT_API shapecut_status shapecut_model_read(const shapecut_model *model, const char *name,
                                                  uint64_t start, void *to, size_t bytes);
+
+/* ---- Loading ---- */
+
+/* Gives the step's tensors memory where they have none, and loads every source, one at a time, on the default
+ * stream. Before that it checks the settings that the step was made for, and that each source is in the
+ * files, whole, and of the right type and shape. So a model that does not fit the step leaves it as it was.
+ */
+SHAPECUT_API shapecut_status shapecut_model_load(const shapecut_model *model, shapecut_step *step);
 
 #ifdef __cplusplus
 }

@@ -539,6 +539,7 @@ typedef struct shapecut_source_info {
     const char *weight;
     int64_t first_row; /* in the weight */
     double addend;     /* that loading adds to each value */
+    size_t bytes;      /* in the file */
 } shapecut_source_info;
 
 /* A value of the model's config on which the program depends. */

@@ -1,5 +1,6 @@
 /* The public calls that say what a step holds. */
 #include "runtime/base/sized.h"
+#include "runtime/step/load.h"
 #include "runtime/step/step.h"
 
 #include <string.h>
@@ -56,10 +57,11 @@ shapecut_status shapecut_step_describe_tensor(const shapecut_step *step, size_t 
 
 shapecut_status shapecut_step_describe_source(const shapecut_step *step, size_t index,
                                               shapecut_source_info *info) {
-    SC_TRY(CHECK(step, shapecut_source_info, addend, info));
+    SC_TRY(CHECK(step, shapecut_source_info, bytes, info));
     SC_TRY(check_index(index, step->program.source_count, "sources"));
     const sc_program_source *source = &step->program.sources[index];
     const sc_program_tensor *weight = &step->program.tensors[source->weight];
+    const sc_loading loading = sc_loading_of(&step->tensors, index);
     shapecut_source_info own = {
         .name = source->name,
         .type = step->tensors.source_formats[index].name,
@@ -67,6 +69,7 @@ shapecut_status shapecut_step_describe_source(const shapecut_step *step, size_t 
         .weight = weight->name,
         .first_row = source->first_row,
         .addend = weight->addend,
+        .bytes = sc_format_bytes(loading.from, loading.rows * loading.length),
     };
     memcpy(own.shape, step->tensors.items[source->weight].shape, (size_t)own.dims * sizeof *own.shape);
     own.shape[0] = source->rows;
