@@ -55,7 +55,11 @@ static shapecut_status find_period(const sc_facts *facts, int index, sc_operand_
     const sc_operand *operand = &facts->signature.problem.op->operands[index];
     const sc_format *format = &size->format;
     size->period = size->seen;
-    if (operand->access != SHAPECUT_READ && !sc_operand_is_workspace(operand) && size->seen > MOST_SEEN)
+    size->sparse = facts->operands[index].sparse;
+    size->is_input = operand->access == SHAPECUT_READ || size->sparse;
+    if (size->sparse && !sc_format_is_plain(format))
+        return sc_invalid("%s is sparse, so it cannot be of the type %s", operand->name, format->name);
+    if (!size->is_input && !sc_operand_is_workspace(operand) && size->seen > MOST_SEEN)
         return sc_invalid(
             "the reference would have to work out %zu elements of %s, and the limit is %d; if the "
             "op's rows are independent, its module can say so",
@@ -63,7 +67,7 @@ static shapecut_status find_period(const sc_facts *facts, int index, sc_operand_
     const size_t most = facts->operands[index].repacked
                             ? REPACKED_PERIOD * (size_t)format->tile_rows * size->row_length
                             : (size_t)(MOST_PERIOD / format->block_elements | 1) * format->block_elements;
-    if (operand->access == SHAPECUT_READ && size->period > most)
+    if (size->is_input && size->period > most)
         size->period = most;
     return SHAPECUT_OK;
 }
@@ -137,7 +141,7 @@ static shapecut_status draw_operand(sc_buffers *buffers, const sc_format *type, 
     return SHAPECUT_OK;
 }
 
-static bool is_input(const sc_operand *operand) {
+static bool is_drawn(const sc_operand *operand) {
     return operand->access == SHAPECUT_READ || operand->access == SHAPECUT_UPDATE;
 }
 
@@ -150,10 +154,14 @@ static void list_arrays(const sc_draw_sizes *sizes, sc_draw *draw, bool filling,
         const sc_operand *operand = &op->operands[i];
         const sc_operand_size *size = &sizes->operands[i];
         const bool writable = filling ? sc_format_is_plain(&size->format) : operand->access != SHAPECUT_READ;
-        if (size->taken && !sc_operand_is_workspace(operand) && (is_input(operand) || !filling))
-            *SC_PUSH(data) =
-                (sc_array){operand->name, draw->values[i], size->seen,
-                           size->period,  writable,        .integers = sc_format_is_integer(&size->format)};
+        if (size->taken && !sc_operand_is_workspace(operand) && (is_drawn(operand) || !filling))
+            *SC_PUSH(data) = (sc_array){operand->name,
+                                        draw->values[i],
+                                        size->seen,
+                                        size->period,
+                                        writable,
+                                        .integers = sc_format_is_integer(&size->format),
+                                        .changes = size->sparse && !filling ? &draw->changes[i] : NULL};
     }
     for (int i = 0; i < op->scalar_count; i++)
         *SC_PUSH(data) = (sc_array){op->scalars[i].name,
@@ -173,7 +181,7 @@ static void list_arrays(const sc_draw_sizes *sizes, sc_draw *draw, bool filling,
 static void round_inputs(const sc_draw_sizes *sizes, sc_draw *draw) {
     const sc_op *op = sizes->reduced.op;
     for (int i = 0; i < op->operand_count; i++)
-        if (sizes->operands[i].taken && is_input(&op->operands[i]) &&
+        if (sizes->operands[i].taken && is_drawn(&op->operands[i]) &&
             sc_format_is_plain(&sizes->operands[i].format))
             sc_floats_write_nearest(&sizes->operands[i].format, draw->values[i], sizes->operands[i].period,
                                     draw->bytes[i]);
@@ -224,7 +232,7 @@ shapecut_status sc_draw_make(sc_buffers *buffers, const sc_facts *facts, const s
         draw->bytes[i] = sc_allocate(sc_format_bytes(&size->format, (int64_t)size->period), 1);
         draw->values[i] = sc_allocate(size->period, sizeof(double));
         const uint64_t seed = (number * SC_MAX_OPERANDS + (size_t)i + 1) * 0xD1342543DE82EF95U;
-        if (is_input(&op->operands[i]))
+        if (is_drawn(&op->operands[i]))
             SC_TRY(draw_operand(buffers, &facts->signature.types[i], size, seed, draw->bytes[i],
                                 draw->values[i]));
     }
@@ -241,6 +249,7 @@ void sc_draw_free(sc_draw *draw) {
     for (int i = 0; i < SC_MAX_OPERANDS; i++) {
         free(draw->bytes[i]);
         free(draw->values[i]);
+        free(draw->changes[i].items);
     }
     *draw = (sc_draw){0};
 }

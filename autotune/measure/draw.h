@@ -16,6 +16,8 @@ typedef struct {
     size_t length, row_length;
     size_t seen;   /* by the reference */
     size_t period; /* at most `seen` */
+    bool sparse;
+    bool is_input; /* it is only read, or sparse, so a fixture has copies of it and it may repeat */
 } sc_operand_size;
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     unsigned char *bytes[SC_MAX_OPERANDS]; /* before the launch */
     double *values[SC_MAX_OPERANDS];       /* after it */
     double rms[SC_MAX_OPERANDS];           /* of an output's finite values */
+    sc_changes changes[SC_MAX_OPERANDS];   /* to a sparse operand, whose `values` are those before */
     double scalars[SC_MAX_SCALARS];
     bool made;
 } sc_draw;

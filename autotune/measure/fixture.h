@@ -21,6 +21,9 @@ typedef struct {
     shapecut_status (*kernel)(const sc_fixture *fixture, const shapecut_plan *plan, const char **label);
     const char *hard_case; /* for messages */
     bool times_hard_case;  /* launches may be captured after such a draw */
+    /* May be NULL. Describes the first fault in an operand that is written but is none of the outputs. An
+     * element may be off by `tolerances` times its tolerance. */
+    shapecut_status (*check_sparse)(const sc_fixture *fixture, double tolerances, char *fault, size_t room);
 } sc_fixture_op;
 
 /* The first serves any op, from its schema and its reference in Lua. The product has its own, because Lua

@@ -1,7 +1,9 @@
-/* The fixture of any op. All that it only reads is rotated, and so is timed from memory. */
+/* The fixture of any op. All that it only reads, or that is sparse, is rotated, and so is timed from memory.
+ */
 #include "autotune/measure/draw.h"
 #include "autotune/measure/fixture.h"
 #include "autotune/measure/padding.h"
+#include "autotune/measure/sparse.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,13 +51,11 @@ static shapecut_status prepare(sc_fixture *fixture) {
     SC_TRY(sc_draw_sizes_of(fixture->buffers->generator, &fixture->facts, &state->sizes));
     size_t bytes = 0;
     for (int i = 0; i < op->operand_count; i++)
-        bytes += sizes[i].taken && op->operands[i].access == SHAPECUT_READ
-                     ? bytes_of(&sizes[i], sizes[i].length)
-                     : 0;
+        bytes += sizes[i].taken && sizes[i].is_input ? bytes_of(&sizes[i], sizes[i].length) : 0;
     fixture->copies = sc_fixture_copies(fixture, bytes);
     fixture->draws = fixture->facts.draws;
     for (int i = 0; i < op->operand_count; i++)
-        if (sizes[i].taken && op->operands[i].access == SHAPECUT_READ)
+        if (sizes[i].taken && sizes[i].is_input)
             SC_TRY(sc_buffers_input(fixture->buffers, (sc_area)i, bytes_of(&sizes[i], sizes[i].length),
                                     fixture->copies, &state->inputs[i]));
         else if (sizes[i].taken)
@@ -99,8 +99,7 @@ static shapecut_status draw(sc_fixture *fixture, size_t number, bool hard) {
     schema_state *state = fixture->state;
     state->placing = !hard || !state->pads ? DENSE : number % 2 ? MISALIGNED : PADDED;
     sc_draw *wanted = &state->draws[number];
-    if (wanted == state->current)
-        return SHAPECUT_OK;
+    const bool is_new = wanted != state->current;
     if (!wanted->made) {
         sc_draw_free(wanted);
         SC_TRY(sc_draw_make(fixture->buffers, &fixture->facts, &state->sizes, number, wanted));
@@ -112,7 +111,7 @@ static shapecut_status draw(sc_fixture *fixture, size_t number, bool hard) {
         fixture->outputs[i].initial_bytes = bytes_of(size, size->period);
     }
     for (int i = 0; i < fixture->problem.op->operand_count; i++)
-        if (state->inputs[i].bytes)
+        if (state->inputs[i].bytes && (is_new || state->sizes.operands[i].sparse))
             SC_TRY(upload(fixture, i, wanted->bytes[i]));
     return SHAPECUT_OK;
 }
@@ -124,6 +123,21 @@ static double expect(const sc_fixture *fixture, size_t output, size_t row, doubl
     memcpy(values, state->current->values[index] + row % own->period * own->columns,
            own->columns * sizeof *values);
     return state->current->rms[index];
+}
+
+static shapecut_status check_sparse(const sc_fixture *fixture, double tolerances, char *fault, size_t room) {
+    const schema_state *state = fixture->state;
+    for (int i = 0; !*fault && i < fixture->problem.op->operand_count; i++) {
+        const sc_sparse sparse = {fixture->problem.op->operands[i].name,
+                                  &state->sizes.operands[i],
+                                  state->inputs[i].memory,
+                                  state->current->bytes[i],
+                                  &state->current->changes[i],
+                                  tolerances * fixture->facts.operands[i].tolerance};
+        if (sparse.size->sparse && state->inputs[i].bytes)
+            SC_TRY(sc_sparse_check(fixture->buffers, &sparse, fault, room));
+    }
+    return SHAPECUT_OK;
 }
 
 typedef struct {
@@ -141,7 +155,7 @@ static shapecut_status list_arguments(const sc_fixture *fixture, size_t copy, ar
         const sc_operand *operand = &op->operands[i];
         if (!state->sizes.operands[i].taken)
             continue;
-        char *data = operand->access == SHAPECUT_READ
+        char *data = state->sizes.operands[i].is_input
                          ? state->inputs[i].memory + copy * state->inputs[i].stride
                          : (output++)->memory;
         list->tensors[i].size = sizeof list->tensors[i];
@@ -220,4 +234,5 @@ const sc_fixture_op sc_schema_fixture = {prepare,
                                          expect,
                                          launch,
                                          kernel,
-                                         .hard_case = "with rows that lie apart or off their alignment"};
+                                         .hard_case = "with rows that lie apart or off their alignment",
+                                         .check_sparse = check_sparse};

@@ -212,6 +212,9 @@ static shapecut_status verify_draws(sc_fixture *fixture, sc_launcher launcher, b
         SC_TRY(run(fixture, launcher, false));
         for (size_t i = 0; i < fixture->output_count; i++)
             SC_TRY(compare(fixture, i, &sums));
+        if (fixture->op->check_sparse)
+            SC_TRY(fixture->op->check_sparse(fixture, ONE_OUTPUT_SLACK * sums.lenience, sums.fault,
+                                             sizeof sums.fault));
     }
     judge_errors(fixture, &sums, result);
     if (!*sums.fault && !lenient) {
@@ -239,9 +242,17 @@ shapecut_status sc_verify(sc_fixture *fixture, sc_launcher launcher, sc_rigour r
     return run(fixture, launcher, false);
 }
 
+/* Whether the last launch that was verified changed an operand that it also reads. */
+static bool was_updated(const sc_fixture *fixture, const sc_output *output) {
+    for (size_t i = 0; output->access == SHAPECUT_UPDATE && i < output->bytes; i++)
+        if (output->seen[fixture->guard_bytes + i] != output->initial[i % output->initial_bytes])
+            return true;
+    return false;
+}
+
 shapecut_status sc_verify_unchanged(sc_fixture *fixture, sc_result *result) {
     for (size_t i = 0; i < fixture->output_count; i++)
-        if (fixture->outputs[i].access == SHAPECUT_UPDATE) /* each launch started from other values */
+        if (was_updated(fixture, &fixture->outputs[i])) /* each launch started from other values */
             return SHAPECUT_OK;
     SC_TRY(download(fixture, true));
     if (!repeated(fixture))

@@ -3,6 +3,7 @@
 #include "gen/lua/generator.h"
 
 #include <lauxlib.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define TYPE_NAME "operand"
@@ -12,6 +13,7 @@ typedef struct {
     char name[SC_WORD_BYTES];
     size_t length, period;
     bool writable, integers;
+    bool sparse;     /* what is written goes to a table, which is the user value */
     double values[]; /* followed by a byte for each, which is 1 once it has been written */
 } array;
 
@@ -70,7 +72,7 @@ static int add(lua_State *lua) {
     const double factor = luaL_checknumber(lua, 6);
     array *a = run_at(lua, 1, count, &i);
     const array *b = run_at(lua, 3, count, &j);
-    if (!a->writable)
+    if (!a->writable || a->sparse)
         luaL_error(lua, "%s cannot be written here", a->name);
     for (; count; count--, i = after(a, i), j = after(b, j))
         a->values[i] += factor * b->values[j];
@@ -93,8 +95,15 @@ static int set(lua_State *lua) {
     if (!own->writable)
         luaL_error(lua, "%s cannot be written here", own->name);
     const size_t place = place_of(lua, own);
-    own->values[place] = luaL_checknumber(lua, 3);
-    marks_of(own)[place] = 1;
+    const double value = luaL_checknumber(lua, 3);
+    if (own->sparse) {
+        lua_getiuservalue(lua, 1, 1);
+        lua_pushnumber(lua, value);
+        lua_seti(lua, -2, lua_tointeger(lua, 2));
+    } else {
+        own->values[place] = value;
+        marks_of(own)[place] = 1;
+    }
     return 0;
 }
 
@@ -106,8 +115,11 @@ static int length(lua_State *lua) {
 static void push_array(lua_State *lua, const sc_array *given) {
     static const luaL_Reg methods[] = {
         {"__index", get}, {"__newindex", set}, {"__len", length}, {NULL, NULL}};
-    array *own = lua_newuserdatauv(lua, sizeof *own + given->period * (sizeof(double) + 1), 0);
-    *own = (array){"", given->length, given->period, given->writable, given->integers};
+    array *own = lua_newuserdatauv(lua, sizeof *own + given->period * (sizeof(double) + 1), 1);
+    lua_newtable(lua);
+    lua_setiuservalue(lua, -2, 1);
+    *own =
+        (array){"", given->length, given->period, given->writable, given->integers, given->changes != NULL};
     strncat(own->name, given->name, sizeof own->name - 1);
     memcpy(own->values, given->values, given->period * sizeof(double));
     memset(marks_of(own), 0, given->period);
@@ -131,6 +143,20 @@ void sc_push_arrays(lua_State *lua, void *arrays) {
     }
 }
 
+static int by_index(const void *a, const void *b) {
+    const size_t left = ((const sc_change *)a)->index, right = ((const sc_change *)b)->index;
+    return (left > right) - (left < right);
+}
+
+static void read_changes(lua_State *lua, sc_changes *changes) {
+    lua_getiuservalue(lua, -1, 1);
+    for (lua_pushnil(lua); lua_next(lua, -2); lua_pop(lua, 1))
+        *SC_PUSH(changes) = (sc_change){(size_t)lua_tointeger(lua, -2), lua_tonumber(lua, -1)};
+    lua_pop(lua, 1);
+    if (changes->count)
+        qsort(changes->items, changes->count, sizeof *changes->items, by_index);
+}
+
 static void read_array(lua_State *lua, sc_array *wanted) {
     array *own = luaL_testudata(lua, -1, TYPE_NAME);
     if (wanted->length == SC_A_NUMBER && lua_type(lua, -1) == LUA_TNUMBER) {
@@ -138,6 +164,8 @@ static void read_array(lua_State *lua, sc_array *wanted) {
     } else if (own && strcmp(own->name, wanted->name) == 0 && own->period == wanted->period) {
         memcpy(wanted->values, own->values, own->period * sizeof(double));
         wanted->all_written = !memchr(marks_of(own), 0, own->period);
+        if (wanted->changes)
+            read_changes(lua, wanted->changes);
     } else {
         luaL_error(lua, "data.%s was replaced by something of another kind", wanted->name);
     }

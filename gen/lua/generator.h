@@ -82,6 +82,7 @@ typedef struct {
     double tolerance; /* of an output: the largest relative L2 error, or 0 if it must be exact */
     bool as_bytes;    /* the reference sees its bytes, and not its values */
     bool repacked;
+    bool sparse; /* a launch overwrites only a few of its elements, and does not read those */
 } sc_operand_facts;
 
 typedef struct {
@@ -160,6 +161,13 @@ shapecut_status sc_generator_sample(sc_generator *generator, const sc_format *fo
 shapecut_status sc_generator_decode(sc_generator *generator, const sc_format *format, size_t count,
                                     const unsigned char *blocks, double *values);
 
+typedef struct {
+    size_t index;
+    double value;
+} sc_change;
+
+typedef SC_LIST(sc_change) sc_changes;
+
 /* An operand as an op's `fill` and `reference` see it: `length` values, which repeat after `period`. One with
  * a length of SC_A_NUMBER is a scalar or a size. */
 typedef struct {
@@ -167,7 +175,8 @@ typedef struct {
     double *values;
     size_t length, period;
     bool writable, integers;
-    bool all_written; /* set by the call */
+    bool all_written;    /* set by the call */
+    sc_changes *changes; /* if not NULL, gets what is written, by rising index, and `values` stay */
 } sc_array;
 
 #define SC_A_NUMBER SIZE_MAX

@@ -185,7 +185,7 @@ void sc_read_facts(lua_State *lua, sc_facts *facts) {
     push_list(lua, "operands", SC_MAX_OPERANDS);
     for (size_t i = 0; i < SC_MAX_OPERANDS && sc_push_element(lua, i); i++, lua_pop(lua, 1))
         facts->operands[i] = (sc_operand_facts){sc_read_number(lua, "tolerance"), read_flag(lua, "as_bytes"),
-                                                read_flag(lua, "repacked")};
+                                                read_flag(lua, "repacked"), read_flag(lua, "sparse")};
     lua_pop(lua, 1);
 }
 

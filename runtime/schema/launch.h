@@ -5,7 +5,7 @@
 #include "runtime/base/format.h"
 #include "runtime/schema/op.h"
 
-enum { SC_MAX_ARGUMENTS = 32, SC_MAX_GUARDS = 16, SC_MAX_THREADS = 1024, SC_MAX_CLUSTER = 8 };
+enum { SC_MAX_ARGUMENTS = 48, SC_MAX_GUARDS = 16, SC_MAX_THREADS = 1024, SC_MAX_CLUSTER = 8 };
 enum { SC_MAX_MAPS = 4, SC_MAX_MAP_RANK = 5, SC_MAX_BOX = 256, SC_MAX_CARVEOUT = 100 };
 
 typedef struct {

@@ -192,8 +192,8 @@ static shapecut_status read_operand(sc_op *op, const char *name, char *rest) {
         return sc_invalid("its type must be a format, or a key that names one");
     if (!operand.rank)
         return sc_invalid("it has no shape");
-    if (operand.early && operand.access != SHAPECUT_READ)
-        return sc_invalid("only what is never written may be read early");
+    if (operand.early && operand.access != SHAPECUT_READ && operand.access != SHAPECUT_UPDATE)
+        return sc_invalid("only what is read or updated may be read early");
     if (sc_operand_is_workspace(&operand) && (operand.rank != 1 || operand.layout != SC_DENSE))
         return sc_invalid("a workspace is dense, and has one dimension");
     if (operand.layout == SC_STRIDED && op->most_batch)

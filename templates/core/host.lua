@@ -140,8 +140,12 @@ local function describe_operands(op, problem)
         if op.reference and not tolerance and (operand.access == "write" or operand.access == "update") then
             error(("ops/%s.lua: the output %s has no tolerance"):format(op.name, operand.name), 0)
         end
+        if operand.sparse and operand.access ~= "update" then
+            error(("ops/%s.lua: %s is sparse, so its access must be update"):format(op.name, operand.name), 0)
+        end
         list[i] = {
             tolerance = tolerance or 0, as_bytes = operand.as_bytes or false, repacked = value_for(problem, operand.repacked) or false,
+            sparse = operand.sparse or false,
         }
     end
     return list

@@ -140,7 +140,7 @@ local LISTS = {
             { "type", named, required = true }, { "shape", each("dim "), required = true },
             { "layout", word_from("rows", "dense", "strided") }, { "when", named }, { "optional", flag }, { "otherwise", named },
             { "early", flag }, { "may_be", each("may_be ") },
-            { "tolerance", unspelt }, { "as_bytes", unspelt }, { "repacked", unspelt },
+            { "tolerance", unspelt }, { "as_bytes", unspelt }, { "repacked", unspelt }, { "sparse", unspelt },
         },
     },
     {

@@ -81,6 +81,17 @@ function util.to_f32(value)
     return (string.unpack("f", string.pack("f", value)))
 end
 
+---The nearest bf16 or f16 to the nearest f32, for a value within the type's range.
+---@param value number
+---@param dtype string
+---@return number
+function util.to_16_bits(value, dtype)
+    local exponent = (string.unpack("I4", string.pack("f", value)) >> 23 & 255) - 127
+    local last_place = dtype == "bf16" and 2.0 ^ (math.max(exponent, -126) - 7) or 2.0 ^ (math.max(exponent, -14) - 10)
+    local shift = last_place * 0x1.8p52 -- a double of this size has no smaller place
+    return util.to_f32(value) + shift - shift
+end
+
 ---@param x number
 ---@return number
 function util.tanh(x)

@@ -58,7 +58,7 @@ Test(schema, a_fault_is_named) {
         {"scalar s; f32; default soon", "default is 'soon', and not a number"},
         {"operand y; write; type n; dim n", "its type must be a format"},
         {"operand y; write; type f32", "it has no shape"},
-        {"operand y; write; type f32; dim n; early", "only what is never written may be read early"},
+        {"operand y; write; type f32; dim n; early", "only what is read or updated may be read early"},
         {"operand y; scratch; type f32; dim n; dim n", "a workspace is dense"},
         {"operand y; write; type f32; dim n; may_be x", "no earlier operand"},
         {"operand y; write; type f32; dim y.stride", "depends on a stride"},

@@ -1,0 +1,1 @@
+return require("pieces.attention.family")("rope_attention")
