@@ -12,8 +12,7 @@ typedef struct {
     bool no_general;
 } build_options;
 
-/* One line that rewrites itself on a terminal, and otherwise one for each quarter of a long build. */
-static void show_progress(size_t done, size_t total) {
+void sc_show_build_progress(size_t done, size_t total) {
     enum { LONG_BUILD = 100 };
     if (isatty(STDERR_FILENO))
         fprintf(stderr, "\rshapecut: compiled %zu of %zu kernels%s", done, total, done == total ? "\n" : "");
@@ -32,6 +31,14 @@ static shapecut_status add_present_device(sc_generator *generator, const char *n
     return status;
 }
 
+static shapecut_status add_generals(sc_build *build, const build_options *options, const sc_command *command,
+                                    const sc_target *target) {
+    if (options->general_archs || !command->shapes.count)
+        return sc_build_add_generals(build, NULL, target);
+    return command->step ? sc_build_add_step(build, command->step, target)
+                         : sc_build_add_generals(build, &command->shapes, target);
+}
+
 static shapecut_status add_targets(sc_build *build, const build_options *options, const sc_command *command,
                                    bool specialised) {
     const sc_shapes *shapes = &command->shapes;
@@ -43,8 +50,7 @@ static shapecut_status add_targets(sc_build *build, const build_options *options
                                &targets);
     for (size_t t = 0; status == SHAPECUT_OK && t < targets.count; t++) {
         if (!options->no_general)
-            status = sc_build_add_generals(build, shapes->count && !options->general_archs ? shapes : NULL,
-                                           &targets.items[t]);
+            status = add_generals(build, options, command, &targets.items[t]);
         for (size_t i = 0; specialised && status == SHAPECUT_OK && i < shapes->count; i++)
             status = options->variant
                          ? sc_build_add_variant(build, &shapes->items[i].problem, &targets.items[t],
@@ -66,12 +72,14 @@ static shapecut_status build_pack(const build_options *options, const sc_command
         return sc_invalid("--no-general needs problems to specialise, and does not go with --general-arch");
     SC_TRY(sc_refuse_overwrite(options->output));
     sc_build *build = sc_build_begin(command->generator, command->compiler, &command->tunings);
+    if (command->step)
+        sc_build_set_program(build, command->step->text.program);
     sc_buffer pack = {0};
     shapecut_status status = add_targets(build, options, command, true);
     if (status == SHAPECUT_OK)
         status = add_targets(build, options, command, false);
     if (status == SHAPECUT_OK)
-        status = sc_build_finish(build, show_progress, &pack);
+        status = sc_build_finish(build, sc_show_build_progress, &pack);
     if (status == SHAPECUT_OK)
         status = sc_output_write(options->output, &pack);
     sc_buffer_free(&pack);
@@ -94,7 +102,8 @@ shapecut_status sc_build_command(int argc, char **argv) {
     const sc_command_spec spec = {"build [PROBLEMS] --arch LIST -o FILE [options]",
                                   "Compiles a pack: each problem's tuned or default kernel, and the general\n"
                                   "kernels that serve those shapes at other batches and alignments. With\n"
-                                  "--general-arch, or with no problems, the pack has every general kernel.",
+                                  "--general-arch, or with no problems, the pack has every general kernel.\n"
+                                  "With --step it also has the model's step program.",
                                   SC_WITH_PROBLEMS | SC_WITH_TUNINGS | SC_PROBLEMS_OPTIONAL |
                                       SC_WITH_COMPILER,
                                   options, SC_COUNT(options)};

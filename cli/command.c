@@ -90,6 +90,11 @@ static void list_options(const sc_command_spec *spec, sc_command *command, share
     if (spec->wants & WITH_SHAPES) {
         *SC_PUSH(options) = (sc_option){"batch", 0, "LIST", "a model's batches, such as 1,8 (default: 1)",
                                         .value = &shared->problems.batches};
+        *SC_PUSH(options) = (sc_option){"step", 0, NULL, "take a model's whole decode step, from ids to ids",
+                                        .flag = &shared->problems.step};
+        *SC_PUSH(options) = (sc_option){"context", 0, "LIST", "a step's lengths of context (default: 4096)",
+                                        .value = &shared->problems.contexts};
+        *SC_PUSH(options) = (sc_option)SC_MIX_OPTION(shared->problems.mix);
         *SC_PUSH(options) =
             (sc_option){"fuse", 0, NULL, "stack a model's q, k and v, and fuse its gate and up",
                         .flag = &shared->problems.fuse};
@@ -100,8 +105,9 @@ static void list_options(const sc_command_spec *spec, sc_command *command, share
                         .values = &shared->problems.settings};
     }
     if (spec->wants & (SC_WITH_TEMPLATES | WITH_SHAPES))
-        *SC_PUSH(options) = (sc_option){"templates", 0, "DIR", "add your own families, formats or targets",
-                                        .values = &command->template_folders};
+        *SC_PUSH(options) =
+            (sc_option){"templates", 0, "DIR", "add your own ops, families, formats, targets or models",
+                        .values = &command->template_folders};
     if (spec->wants & SC_WITH_COMPILER) {
         *SC_PUSH(options) =
             (sc_option){"cache", 0, "DIR", "keep compiled kernels here (default: ~/.cache/shapecut)",
@@ -244,6 +250,9 @@ void sc_command_end(sc_command *command) {
     for (size_t i = 0; i < command->sequences.count; i++)
         sc_sequence_free(&command->sequences.items[i]);
     free(command->sequences.items);
+    if (command->step)
+        sc_model_step_free(command->step);
+    free(command->step);
     sc_strings_free(&command->template_folders);
     sc_strings_free(&command->positional);
 }

@@ -3,7 +3,7 @@
 #define SC_COMMAND_H
 
 #include "autotune/db/overlay.h"
-#include "gen/shapes/sequence.h"
+#include "gen/step/model_step.h"
 
 /* One option of a subcommand. Exactly one of `flag`, `value` and `values` is set. */
 typedef struct {
@@ -35,7 +35,7 @@ typedef struct {
 enum {
     SC_WITH_TEMPLATES = 1, /* --templates; opens the generator */
     SC_WITH_PROBLEMS =
-        2, /* --shapes, --model, --set, --sequence, --without and the arguments; implies templates */
+        2, /* --shapes, --model, --step, --set and so on, and the arguments; implies templates */
     SC_WITH_COMPILER = 4, /* --cache and --jobs; opens the compiler */
     SC_PROBLEMS_OPTIONAL = 8,
     SC_WITH_MODELS = 16, /* as SC_WITH_PROBLEMS, but the arguments are models, and there is no other source */
@@ -56,7 +56,8 @@ typedef struct {
     sc_strings positional; /* what is not an option */
     sc_strings template_folders;
     sc_shapes shapes;
-    sc_sequences sequences; /* with --sequence; `shapes` then has all their problems */
+    sc_sequences sequences; /* with --sequence or --step; `shapes` then has all their problems */
+    sc_model_step *step;    /* with --step, or else NULL; `sequences` then has one for each of its runs */
     sc_generator *generator;
     sc_left_out left_out;
     sc_compiler *compiler;
@@ -85,9 +86,14 @@ shapecut_status sc_parse_integer(const char *option, const char *text, int64_t l
 /* Prints "shapecut: ..." and a newline to standard error. */
 void sc_note(const char *format, ...) SC_PRINTF(1, 2);
 
+/* For sc_build_finish: one line that rewrites itself on a terminal, and otherwise one for each quarter of a
+ * long build. */
+void sc_show_build_progress(size_t done, size_t total);
+
 /* The subcommands. SHAPECUT_ERROR_INVALID becomes exit code 2, and any other failure 1. */
 shapecut_status sc_gen_command(int argc, char **argv);
 shapecut_status sc_build_command(int argc, char **argv);
 shapecut_status sc_shapes_command(int argc, char **argv);
+shapecut_status sc_decode_command(int argc, char **argv);
 
 #endif

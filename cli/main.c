@@ -19,6 +19,7 @@ static const struct {
     {"check", sc_check_command, "verify kernels against float64"},
     {"bench", sc_bench_command, "time kernels beside cuBLAS and the bandwidth floor"},
     {"shapes", sc_shapes_command, "print the shape list of a model"},
+    {"decode", sc_decode_command, "run a model, from token ids to the next ids"},
     {"explain", sc_explain_command, "say which kernel is chosen, and why each other is not"},
     {"targets", sc_targets_command, "list the GPUs that are described, and those that are present"},
     {"ops", sc_ops_command, "print the keys and operands of each op"},

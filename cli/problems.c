@@ -97,16 +97,20 @@ static shapecut_status add_models(const sc_strings *paths, const sc_problem_opti
     return status;
 }
 
+static void add_problems_of(const sc_sequence *sequence, sc_shapes *shapes) {
+    for (size_t i = 0; i < sequence->shapes.count; i++) {
+        const sc_shape *shape = &sequence->shapes.items[i];
+        sc_shapes_add(shapes, &shape->problem, shape->name, shape->origin, shape->count);
+    }
+}
+
 static shapecut_status add_sequence(const char *name, const sc_shapes *rows, sc_command *command) {
     enum { MOST_SEQUENCES = 1024 };
     if (command->sequences.count == MOST_SEQUENCES)
         return sc_invalid("that would make more than %d sequences", MOST_SEQUENCES);
     sc_sequence *sequence = SC_PUSH(&command->sequences);
     SC_TRY(sc_sequence_make(name, rows, sequence));
-    for (size_t i = 0; i < sequence->shapes.count; i++) {
-        const sc_shape *shape = &sequence->shapes.items[i];
-        sc_shapes_add(&command->shapes, &shape->problem, shape->name, shape->origin, shape->count);
-    }
+    add_problems_of(sequence, &command->shapes);
     return SHAPECUT_OK;
 }
 
@@ -170,6 +174,61 @@ static shapecut_status gather_sequences(const sc_problem_options *options, sc_co
     return SHAPECUT_OK;
 }
 
+/* A number that comes again is taken once. `list` may be NULL. */
+static shapecut_status parse_distinct(const char *option, const char *list, int64_t most,
+                                      sc_integers *numbers) {
+    enum { MOST_LISTED = 32 };
+    sc_strings words = {0};
+    sc_split_commas(list ? list : "", &words);
+    shapecut_status status = SHAPECUT_OK;
+    if (list && (!words.count || words.count > MOST_LISTED))
+        status = sc_invalid("%s takes a list of 1 to %d numbers, with commas between", option, MOST_LISTED);
+    for (size_t i = 0; status == SHAPECUT_OK && i < words.count; i++) {
+        int64_t number = 0;
+        status = sc_parse_integer(option, words.items[i], 1, most, &number);
+        size_t earlier = 0;
+        while (earlier < numbers->count && numbers->items[earlier] != number)
+            earlier++;
+        if (earlier == numbers->count)
+            *SC_PUSH(numbers) = number;
+    }
+    sc_strings_free(&words);
+    return status;
+}
+
+static shapecut_status add_step(const char *path, const sc_problem_options *options, sc_command *command) {
+    enum { MOST_ROWS = 4096 };
+    sc_step_options wanted = {.mix = options->mix};
+    command->step = sc_allocate(1, sizeof *command->step);
+    shapecut_status status =
+        parse_distinct("--batch", options->batches ? options->batches : "1", MOST_ROWS, &wanted.batches);
+    if (status == SHAPECUT_OK)
+        status = parse_distinct("--context", options->contexts, SC_MAX_DIMENSION, &wanted.contexts);
+    if (status == SHAPECUT_OK)
+        status = sc_model_step_make(command->generator, path, &wanted, command->step, &command->sequences);
+    for (size_t i = 0; i < command->step->text.notes.count; i++)
+        sc_note("%s: %s", path, command->step->text.notes.items[i]);
+    for (size_t i = 0; i < command->sequences.count; i++)
+        add_problems_of(&command->sequences.items[i], &command->shapes);
+    free(wanted.batches.items);
+    free(wanted.contexts.items);
+    return status;
+}
+
+static shapecut_status gather_step(const sc_problem_options *options, bool arguments_are_models,
+                                   sc_command *command) {
+    const sc_strings *models = arguments_are_models ? &command->positional : &options->models;
+    if (models->count != 1 || options->shape_files.count ||
+        (!arguments_are_models && command->positional.count))
+        return sc_invalid("a step is that of one model%s, with no other problems",
+                          arguments_are_models ? "" : ", named by --model");
+    if (options->fuse || options->ranks || options->settings.count || options->sequence)
+        return sc_invalid(
+            "--step does not go with --fuse, --tp, --set or --sequence: a step has its own fusions "
+            "and order on one GPU, and takes --batch, --context and --mix");
+    return add_step(models->items[0], options, command);
+}
+
 static shapecut_status gather_lists(const sc_problem_options *options, bool arguments_are_models,
                                     sc_command *command) {
     for (size_t i = 0; !arguments_are_models && i < command->positional.count; i++)
@@ -185,8 +244,11 @@ static shapecut_status gather_lists(const sc_problem_options *options, bool argu
 
 shapecut_status sc_gather_problems(const sc_problem_options *options, bool arguments_are_models,
                                    sc_command *command) {
-    SC_TRY(options->sequence ? gather_sequences(options, command)
-                             : gather_lists(options, arguments_are_models, command));
+    if (!options->step && (options->contexts || options->mix))
+        return sc_invalid("--context and --mix need --step; for other problems there is --set");
+    SC_TRY(options->step       ? gather_step(options, arguments_are_models, command)
+           : options->sequence ? gather_sequences(options, command)
+                               : gather_lists(options, arguments_are_models, command));
     for (size_t i = 0; i < command->shapes.count; i++) {
         sc_facts facts;
         const shapecut_status status =

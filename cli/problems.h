@@ -6,11 +6,15 @@
 
 typedef struct {
     sc_strings shape_files, models, settings;
-    const char *batches, *ranks;
-    bool fuse, sequence;
+    const char *batches, *ranks, *contexts, *mix;
+    bool fuse, sequence, step;
 } sc_problem_options;
 
-/* Fills command->shapes and command->sequences, and checks each problem. The generator must be open. */
+#define SC_MIX_OPTION(text) \
+    {"mix", 0, "NAME", "give a step's weights these formats: q4_k_m, q8_0, bf16", .value = &(text)}
+
+/* Fills the command's `shapes`, `sequences` and `step`, and checks each problem. The generator must be open.
+ */
 shapecut_status sc_gather_problems(const sc_problem_options *options, bool arguments_are_models,
                                    sc_command *command);
 

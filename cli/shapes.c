@@ -28,17 +28,41 @@ static void print_list(const sc_shapes *shapes) {
         print_shape(&shapes->items[i], columns);
 }
 
+/* The ops differ in their keys, so each row has its whole problem in one cell. */
+static void print_step_list(const sc_shapes *shapes) {
+    puts("name,op,count");
+    for (const sc_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
+        printf("%s,%s,%" PRId64 "\n", shape->name, sc_problem_spell(&shape->problem).text, shape->count);
+}
+
+static shapecut_status print(const sc_command *command, bool program) {
+    if (program && !command->step)
+        return sc_invalid("--program needs --step");
+    if (program)
+        fputs(command->step->text.program, stdout);
+    else if (command->step)
+        print_step_list(&command->shapes);
+    else
+        print_list(&command->shapes);
+    return SHAPECUT_OK;
+}
+
 shapecut_status sc_shapes_command(int argc, char **argv) {
+    bool program = false;
+    const sc_option options[] = {
+        {"program", 0, NULL, "print a step's program, and not its problems", .flag = &program},
+    };
     const sc_command_spec spec = {
         "shapes MODEL [options]",
         "Prints the distinct products that decoding a model runs, as a shape list.\n"
         "MODEL is a GGUF file, a safetensors file, a Hugging Face config.json, or a\n"
-        "folder that holds one model. Only headers are read.",
-        SC_WITH_MODELS, NULL, 0};
+        "folder that holds one model. Only headers are read. With --step it prints\n"
+        "every problem that one greedy token launches.",
+        SC_WITH_MODELS, options, SC_COUNT(options)};
     sc_command command = {0};
-    const shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
+    shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)
-        print_list(&command.shapes);
+        status = print(&command, program);
     sc_command_end(&command);
     return status;
 }

@@ -111,6 +111,10 @@ void sc_generator_close(sc_generator *generator) {
     free(generator);
 }
 
+sc_sandbox *sc_generator_sandbox(const sc_generator *generator) {
+    return generator->sandbox;
+}
+
 static void read_left_out(lua_State *lua, void *answer) {
     sc_left_out *left_out = answer;
     const char *names = luaL_checkstring(lua, -1);

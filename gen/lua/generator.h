@@ -15,6 +15,9 @@ typedef struct sc_generator sc_generator;
 shapecut_status sc_generator_open(const sc_strings *extra_folders, sc_generator **generator);
 void sc_generator_close(sc_generator *generator);
 
+/* For the other files of this folder that ask the templates. */
+struct sc_sandbox *sc_generator_sandbox(const sc_generator *generator);
+
 typedef struct {
     char names[128]; /* sorted, each once: "clusters,wgmma" */
 } sc_left_out;

@@ -16,6 +16,7 @@ struct sc_build {
     sc_compiler *compiler;
     const sc_tuning_source *tunings;
     SC_LIST(pending) kernels;
+    const char *program; /* or NULL */
 };
 
 sc_build *sc_build_begin(sc_generator *generator, sc_compiler *compiler, const sc_tuning_source *tunings) {
@@ -119,6 +120,15 @@ shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, 
     return status;
 }
 
+void sc_build_set_program(sc_build *build, const char *program) {
+    build->program = program;
+}
+
+shapecut_status sc_build_add_step(sc_build *build, const sc_model_step *step, const sc_target *target) {
+    sc_build_set_program(build, step->text.program);
+    return sc_build_add_generals(build, &step->general_only, target);
+}
+
 static shapecut_status finish_kernel(pending *kernel, sc_pack_writer *writer) {
     const sc_tuning *tuning = &kernel->choice.tuning;
     const sc_rule rule = {
@@ -157,6 +167,8 @@ shapecut_status sc_build_finish(sc_build *build, void (*progress)(size_t done, s
         if (progress && status == SHAPECUT_OK)
             progress(i + 1, build->kernels.count);
     }
+    if (build->program)
+        sc_pack_writer_add_program(&writer, build->program);
     if (status == SHAPECUT_OK)
         sc_pack_writer_finish(&writer, &formats, pack);
     free(formats.items);

@@ -4,7 +4,7 @@
 
 #include "gen/compile/compile.h"
 #include "gen/pack/pack_writer.h"
-#include "gen/shapes/shapes.h"
+#include "gen/step/model_step.h"
 
 /* A winner on one device. */
 typedef struct {
@@ -55,6 +55,13 @@ shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem,
 
 /* The general kernels for the ops and types of `shapes`, or with NULL all of them. */
 shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target);
+
+/* The pack will carry this step program, which must outlive the build. */
+void sc_build_set_program(sc_build *build, const char *program);
+
+/* The step's program, and in place of sc_build_add_generals, the general kernels of all that it may launch.
+ */
+shapecut_status sc_build_add_step(sc_build *build, const sc_model_step *step, const sc_target *target);
 
 /* Waits for the compilers and puts the pack in an empty buffer. `progress` may be NULL. */
 shapecut_status sc_build_finish(sc_build *build, void (*progress)(size_t done, size_t total),

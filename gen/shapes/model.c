@@ -262,7 +262,7 @@ shapecut_status sc_model_shapes(sc_generator *generator, const char *path, const
                                 sc_shapes *shapes, sc_strings *notes) {
     sc_model model = {0};
     sc_shapes own = {0};
-    shapecut_status status = sc_model_read(path, &model);
+    shapecut_status status = sc_model_read(generator, path, &model);
     if (status == SHAPECUT_OK) {
         status = transform(generator, path, options, &model, &own);
         if (status != SHAPECUT_OK && options->ranks > 1)

@@ -30,13 +30,13 @@ static shapecut_status read_gguf_hints(json_t *settings, sc_model *model) {
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_model_read(const char *path, sc_model *model) {
+shapecut_status sc_model_read(sc_generator *generator, const char *path, sc_model *model) {
     SC_TRY(sc_model_open(path, &model->file));
     const shapecut_model *file = model->file;
     model->tensors = file->tensors;
     shapecut_status status = SHAPECUT_OK;
     if (file->format == SC_MODEL_CONFIG)
-        status = sc_config_read(file->settings, model);
+        status = sc_config_read(generator, model);
     else if (file->format == SC_MODEL_GGUF)
         status = read_gguf_hints(file->settings, model);
     else

@@ -2,7 +2,7 @@
 #ifndef SC_MODEL_PARTS_H
 #define SC_MODEL_PARTS_H
 
-#include "gen/support/buffer.h"
+#include "gen/lua/generator.h"
 #include "modelfile/json.h"
 #include "modelfile/model.h"
 #include "runtime/schema/problem.h"
@@ -61,14 +61,14 @@ typedef struct {
 shapecut_status sc_model_open(const char *path, shapecut_model **file);
 
 /* Opens the files, and fills in `weights`. */
-shapecut_status sc_model_read(const char *path, sc_model *model);
+shapecut_status sc_model_read(sc_generator *generator, const char *path, sc_model *model);
 void sc_model_free(sc_model *model);
 
 /* ---- model_config.c ---- */
 
 /* What a config of any architecture tells about the tensors beside it. */
 void sc_config_read_hints(const json_t *config, sc_model *model);
-shapecut_status sc_config_read(const json_t *config, sc_model *model);
+shapecut_status sc_config_read(sc_generator *generator, sc_model *model);
 
 /* ---- model_tensors.c ---- */
 

@@ -1,4 +1,4 @@
--- Finds the ops, families, formats and targets, fills in what they leave out, and checks what they must have.
+-- Finds the ops, families, formats, targets and architectures, fills in what they leave out, and checks what they must have.
 local check_format_fields = require("core.format_fields")
 local needs = require("core.needs")
 local op = require("core.op")
@@ -105,6 +105,15 @@ end)
 ---@return table[]
 function catalogue.targets()
     return all("targets", find_target)
+end
+
+local find_architecture = util.memoise(function(name)
+    return load("models", name, { "contract", "matrices" }, { model_types = { name }, gguf_architecture = false, step = false })
+end)
+
+---@return Architecture[]
+function catalogue.architectures()
+    return all("models", find_architecture)
 end
 
 return catalogue

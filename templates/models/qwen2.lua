@@ -1,0 +1,11 @@
+-- Qwen2 and Qwen2.5: Llama with biases on q, k and v.
+local dense = require("pieces.model.dense")
+local qwen = require("pieces.model.qwen")
+
+return dense({
+    contract = 1,
+    gguf_architecture = "qwen2",
+    defaults = qwen.DEFAULTS,
+    biases = function() return { qkv = true } end,
+    read_config = qwen.read_windows,
+})

@@ -1,0 +1,62 @@
+-- Which format each matrix gets under `--mix`: one for all, or several, as llama.cpp's quantiser chooses them.
+local catalogue = require("core.catalogue")
+
+local mix = {}
+
+-- For rows that are no whole number of blocks of 256.
+local FALLBACKS = { q4_k = "q5_0", q5_k = "q5_1", q6_k = "q8_0" }
+
+-- The first and the last eighth of the layers, and every third one between.
+local function is_sensitive(layer, layers)
+    return layer < layers // 8 or layer >= 7 * layers // 8 or (layer - layers // 8) % 3 == 2
+end
+
+local function medium(usual, stacked_qkv)
+    return function(role, layer, model)
+        local favoured = (role == "v" or role == "down") and is_sensitive(layer, model.layers)
+        return (favoured or role == "head") and "q6_k" or role == "qkv" and stacked_qkv or usual
+    end
+end
+
+local MIXES = {
+    q4_k_m = medium("q4_k", "q5_k"),
+    q5_k_m = medium("q5_k", "q6_k"),
+    q4_k_s = function(role, layer, model)
+        local favoured = role == "v" and layer < 4 or role == "down" and layer < model.layers // 8
+        return role == "head" and "q6_k" or favoured and "q5_k" or "q4_k"
+    end,
+    q5_k_s = function(role) return role == "head" and "q6_k" or "q5_k" end,
+}
+
+---The formats whose blocks hold their own scales.
+---@return table<string, table>
+function mix.formats()
+    local formats = {}
+    for _, format in ipairs(catalogue.formats()) do
+        formats[format.name] = format.codes and not format.scaled and format or nil
+    end
+    return formats
+end
+
+---@param name string
+---@param refuse fun(message: string)
+---@return fun(role: string, layer: integer?, k: integer, model: Decoder): string format
+function mix.find(name, refuse)
+    local formats = mix.formats()
+    if not (MIXES[name] or formats[name] or name == "bf16" or name == "f16") then
+        local names = { "bf16", "f16" }
+        for known in pairs(merge(MIXES, formats)) do
+            names[#names + 1] = known
+        end
+        refuse(("--mix %s is not one of %s"):format(name:sub(1, 40), table.concat(names, ", ")))
+    end
+    local function fits(format, k)
+        return formats[format] and k % formats[format].block_elements == 0 and format
+    end
+    return function(role, layer, k, model)
+        local wanted = MIXES[name] and MIXES[name](role, layer, model) or name
+        return fits(wanted, k) or fits(FALLBACKS[wanted], k) or model.dtype
+    end
+end
+
+return mix
