@@ -35,6 +35,7 @@ struct EmulatedThread {
     u32 (*mailbox)[64][8];
     void (*meet)(EmulatedThread *self, u32 meeting);
     u32 exchanges;
+    const u32 *watched;
 };
 
 // Copies stay pending for as long as they may, so that a missing wait reads the wrong data.
@@ -229,7 +230,7 @@ DEVICE void begin_fiber(Fiber *fiber, EmulatedThread *thread) {
     current() = fiber;
 }
 
-constexpr u32 MEET_WARP = 0, MEET_BLOCK = 1, MEET_CLUSTER = 2;
+constexpr u32 MEET_WARP = 0, MEET_BLOCK = 1, MEET_CLUSTER = 2, MEET_CHANGE = 3;
 
 DEVICE void gather(u32 meeting) {
     Fiber *self = current();

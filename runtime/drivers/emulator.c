@@ -18,7 +18,9 @@ typedef struct {
     sc_fiber fiber;
     sc_emulated_thread seen;
     sc_meeting waits_for;
-    const sc_emulator *emulator;
+    bool released;      /* from the meeting that it waits for */
+    uint32_t last_seen; /* in the word that it watches */
+    sc_emulator *emulator;
 } thread;
 
 /* `count` pieces of memory, each between two guards. */
@@ -33,7 +35,9 @@ struct sc_emulator {
     thread *threads;
     uint32_t *mailboxes;
     sc_emulated_kernel kernel;
-    uint64_t arguments[SC_MAX_ARGUMENTS];
+    uint64_t arguments[SC_MAX_ARGUMENTS + SC_MAX_MAPS];
+    sc_emulated_map maps[SC_MAX_MAPS];
+    bool moved; /* some thread has run */
     unsigned char *shared_of[SC_MAX_CLUSTER];
 };
 
@@ -108,6 +112,8 @@ shapecut_status sc_emulator_reserve(sc_emulator *emulator, const sc_launch *laun
 static void meet(sc_emulated_thread *seen, uint32_t meeting) {
     thread *self = (thread *)((char *)seen - offsetof(thread, seen));
     self->waits_for = (sc_meeting)meeting;
+    if (meeting == SC_MEET_CHANGE)
+        self->last_seen = *seen->watched;
     sc_fiber_yield(&self->fiber);
 }
 
@@ -117,38 +123,53 @@ static void enter_kernel(sc_fiber *fiber) {
 }
 
 /* How far a group of threads got. */
-typedef enum { AT_WARP, AT_BLOCK, AT_CLUSTER, FINISHED, DIVERGED } progress;
+typedef enum { AT_WARP, AT_BLOCK, AT_CLUSTER, WATCHING, FINISHED, DIVERGED } progress;
 
-/* Threads that have finished no longer count at a block's or a cluster's barrier, as on a GPU. */
+/* Threads that have finished no longer count at a block's or a cluster's barrier, as on a GPU. One that
+ * watches a word may yet come to any meeting. */
 static progress together(progress a, progress b) {
+    if ((a == WATCHING || b == WATCHING) && a != DIVERGED && b != DIVERGED)
+        return WATCHING;
     if (a == b || (b == FINISHED && a != AT_WARP))
         return a;
     return a == FINISHED && b != AT_WARP ? b : DIVERGED;
 }
 
 static progress step(thread *self) {
-    if (!self->fiber.finished)
+    if (self->fiber.finished)
+        return FINISHED;
+    if (self->released || (self->waits_for == SC_MEET_CHANGE && *self->seen.watched != self->last_seen)) {
+        self->released = false;
+        self->emulator->moved = true;
         sc_fiber_resume(&self->fiber);
+    }
     return self->fiber.finished ? FINISHED : (progress)self->waits_for;
+}
+
+/* Lets the threads go on if they have all reached the meeting. */
+static bool release(thread *threads, size_t count, progress reached, progress meeting) {
+    for (size_t i = 0; reached == meeting && i < count; i++)
+        threads[i].released = true;
+    return reached == meeting;
 }
 
 static progress run_warp(thread *lanes, uint32_t width) {
     progress reached = AT_WARP;
-    while (reached == AT_WARP) {
+    do {
         reached = step(lanes);
         for (uint32_t lane = 1; lane < width; lane++)
             reached = together(reached, step(lanes + lane));
-    }
+    } while (release(lanes, width, reached, AT_WARP));
     return reached;
 }
 
 static progress run_block(thread *threads, uint32_t count, uint32_t width) {
     progress reached = AT_BLOCK;
-    while (reached == AT_BLOCK) {
+    do {
         reached = FINISHED;
         for (uint32_t first = 0; first < count; first += width)
             reached = together(reached, run_warp(threads + first, width));
-    }
+    } while (release(threads, count, reached, AT_BLOCK));
     return reached;
 }
 
@@ -163,6 +184,7 @@ static void prepare_cluster(sc_emulator *emulator, const sc_dispatch *dispatch, 
         const uint32_t rank = i / launch->threads;
         thread *self = &emulator->threads[i];
         self->emulator = emulator;
+        self->released = true;
         self->seen = (sc_emulated_thread){
             .thread = i % launch->threads,
             .block = {first[0] + rank, first[1], first[2]},
@@ -178,9 +200,11 @@ static void prepare_cluster(sc_emulator *emulator, const sc_dispatch *dispatch, 
 }
 
 static progress run_cluster(sc_emulator *emulator, const sc_launch *launch) {
+    const size_t count = (size_t)launch->threads * launch->cluster;
     progress reached = AT_CLUSTER;
-    while (reached == AT_CLUSTER) {
+    do {
         reached = FINISHED;
+        emulator->moved = false;
         for (size_t rank = 0; rank < launch->cluster; rank++) {
             const progress block =
                 run_block(emulator->threads + rank * launch->threads, launch->threads, emulator->warp_width);
@@ -188,8 +212,21 @@ static progress run_cluster(sc_emulator *emulator, const sc_launch *launch) {
                 memset(emulator->shared_of[rank], POISON, launch->shared_bytes);
             reached = together(reached, block);
         }
-    }
+    } while (release(emulator->threads, count, reached, AT_CLUSTER) ||
+             (reached == WATCHING && emulator->moved));
     return reached;
+}
+
+static sc_emulated_map encode_map(const sc_map *map, const sc_values *values) {
+    sc_emulated_map encoded = {values->slots[map->address], .element_bytes = map->element_bytes,
+                               .swizzle_bytes = map->swizzle_bytes};
+    for (uint32_t i = 0; i < map->rank; i++) {
+        const sc_dimension *dimension = &map->dimensions[i];
+        encoded.extents[i] = sc_axis_length(&dimension->extent, values);
+        encoded.strides[i] = i ? values->slots[dimension->stride] * dimension->times : map->element_bytes;
+        encoded.box[i] = dimension->box;
+    }
+    return encoded;
 }
 
 shapecut_status sc_emulator_run(sc_emulator *emulator, sc_emulated_kernel kernel,
@@ -198,15 +235,21 @@ shapecut_status sc_emulator_run(sc_emulator *emulator, sc_emulated_kernel kernel
     emulator->kernel = kernel;
     for (uint32_t i = 0; i < launch->argument_count; i++)
         emulator->arguments[i] = dispatch->values->slots[launch->arguments[i]];
+    for (uint32_t i = 0; i < launch->map_count; i++) {
+        emulator->maps[i] = encode_map(&launch->maps[i], dispatch->values);
+        emulator->arguments[launch->argument_count + i] = (uintptr_t)&emulator->maps[i];
+    }
     uint32_t block[3];
     for (block[2] = 0; block[2] < dispatch->grid[2]; block[2]++)
         for (block[1] = 0; block[1] < dispatch->grid[1]; block[1]++)
             for (block[0] = 0; block[0] < dispatch->grid[0]; block[0] += launch->cluster) {
                 prepare_cluster(emulator, dispatch, block);
-                if (run_cluster(emulator, launch) == DIVERGED)
-                    return sc_fail(SHAPECUT_ERROR_DRIVER,
-                                   "the threads of block (%u, %u, %u) wait at different barriers or shuffles",
-                                   block[0], block[1], block[2]);
+                const progress reached = run_cluster(emulator, launch);
+                if (reached != FINISHED)
+                    return sc_fail(SHAPECUT_ERROR_DRIVER, "the threads of block (%u, %u, %u) wait %s",
+                                   block[0], block[1], block[2],
+                                   reached == DIVERGED ? "at different barriers or shuffles"
+                                                       : "for an mbarrier whose phase never ends");
             }
     return SHAPECUT_OK;
 }

@@ -15,7 +15,8 @@ local function primitives(target)
     end
     if not primitive_cache[key] then
         local paragraphs = {}
-        for _, name in ipairs({ "types", target.language, "portable", target.has.bulk_copy and "bulk" or nil }) do
+        local bulk = target.language == "cpu" and "cpu_bulk" or "bulk"
+        for _, name in ipairs({ "types", target.language, "portable", target.has.bulk_copy and bulk or nil }) do
             local file = ("primitives/%s.cu.in"):format(name)
             util.extend(paragraphs, library.split(render(file, { target = target }), file))
         end

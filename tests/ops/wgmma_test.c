@@ -1,4 +1,4 @@
-/* The family that the emulator cannot run: what it takes, its maps, and on Hopper its every variant. */
+/* The families wgmma and tma: what they take, their maps, and their variants, on Hopper and the emulator. */
 #include "gen/pack/pack_writer.h"
 #include "tests/support/gpu.h"
 
@@ -81,6 +81,19 @@ Test(wgmma, a_map_comes_through_a_pack_and_covers_the_weights_exactly) {
     sc_pack_writer_free(&writer);
     sc_source_free(&source);
     sc_generator_close(generator);
+}
+
+/* Clusters that split k, stages that are used again, both layouts, and rows that end inside a box. */
+Test(wgmma, the_emulator_runs_the_same_pipeline_with_mma_sync) {
+    static const char *const cases[][2] = {
+        {"n=101 k=2112 batch=33 dtype=bf16 launch=chained", "k_blocks=2 k_groups=1 rows=48 slices=2"},
+        {"n=72 k=1088 batch=12 dtype=f16 norm=rms glu=silu", "k_blocks=3 k_groups=1 rows=64 slices=1"},
+        {"n=100 k=1536 batch=8 dtype=bf16 weights=q6_k residual=1", "k_blocks=1 k_groups=2 rows=32 slices=4"},
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++)
+        TOOL_OK("check", test_text("linear rounding=stepwise %s", cases[i][0]), "--device", "cpu",
+                "--templates", test_source_path("tests/fixtures/tma"), "--variant",
+                test_text("tma batch_blocks=1 early=0 prefetch=0 resident=3 row_blocks=1 %s", cases[i][1]));
 }
 
 static void need_hopper(void) {
