@@ -97,15 +97,18 @@ struct Chunk {
     int part;
 };
 
-// The lane works out the factors of this many of its row's groups. In factored_part they are the chunk's first.
-constexpr int FACTORED_GROUPS = 8;
+// The lane works out the factors of this many of its row's groups.
+constexpr int FACTORED_GROUPS = 4;
+
+// Two 16-bit numbers that make a group's weights of its codes.
+typedef u32 Factors;
 
 DEVICE void barrier();
-DEVICE u32 shuffle(u32 value, int lane);
 DEVICE void wait_for_previous();
 DEVICE int least(int a, int b);
 DEVICE int lane_row();
 DEVICE int lane_part();
+DEVICE int sum_row(int i);
 DEVICE u8 *swizzled_memory();
 DEVICE int warp_index();
 DEVICE bool is_elected();
@@ -142,6 +145,7 @@ DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
 DEVICE int factored_row();
 DEVICE Chunk factored_part(const Chunk &chunk);
 DEVICE int factoring_lane(int row, int group);
+DEVICE Factors factors_of_lane(Factors own, int lane);
 DEVICE u32 group_factors(const Chunk &chunk, int group);
 DEVICE Quad dequantised_quad(const Chunk &chunk, int step, u32 factors);
 
@@ -157,6 +161,11 @@ DEVICE Row staged_row(const Call &, const Work &, int tile, int row, Stage stage
     return {staged_weights(stage.slot) + least(tile, ROWS / 16 - 1) * 16 * CHUNK_BYTES, row};
 }
 
+DEVICE void scale_rows(Sums &sums, const float (&scales)[2]) {
+    UNROLL for (int i = 0; i < COLUMNS / 2; i++)
+        sums.of[i] *= scales[sum_row(i % 4)];
+}
+
 // The tensor cores take the weights from registers. While they work on some steps of 16 of k, the next are dequantised.
 DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int tile, Stage stage) {
     constexpr int STEPS_AT_ONCE = 4;
@@ -166,7 +175,7 @@ DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int t
     constexpr int GROUP_STEPS = 2;
     const Row own_row = staged_row(call, work, tile, factored_row(), stage);
     const Chunk own = factored_part(load_chunk(call, own_row, at));
-    u32 factors[2];
+    Factors factors[2];
     const u64 x = matrix_descriptor(staged_x(stage.x_slot), 1024);
     UNROLL for (int first = 0; first < STEPS; first += STEPS_AT_ONCE) {
         Quad quads[STEPS_AT_ONCE][2];
@@ -174,7 +183,7 @@ DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int t
             UNROLL for (int r = 0; r < 2; r++) {
                 const int group = step / GROUP_STEPS;
                 if (step % GROUP_STEPS == 0)
-                    factors[r] = shuffle(group_factors(own, group % FACTORED_GROUPS), factoring_lane(r, group));
+                    factors[r] = factors_of_lane(group_factors(own, group % FACTORED_GROUPS), factoring_lane(r, group));
                 quads[step - first][r] = dequantised_quad(weights[r], step, factors[r]);
             }
         UNROLL for (int i = 0; i < STEPS_AT_ONCE; i++)
@@ -330,6 +339,9 @@ DEVICE int greatest(int a, int b) { return a > b ? a : b; }
 DEVICE int lane_row() { return thread_index() % WARP / 4; }
 
 DEVICE int lane_part() { return thread_index() % 4; }
+
+// Sum i belongs to this one of the lane's rows of weights.
+DEVICE int sum_row(int i) { return i / 2; }
 
 // The same memory as shared_memory(), but aligned to the 1024 bytes over which TMA's swizzle repeats.
 DEVICE u8 *swizzled_memory() {
@@ -728,10 +740,23 @@ DEVICE Chunk factored_part(const Chunk &chunk) { return chunk; }
 // The lane that has the factors of a group, in the first or the second of this lane's rows.
 DEVICE int factoring_lane(int row, int group) { return 4 * lane_row() + row + group / FACTORED_GROUPS * 2; }
 
+// Where the lane's group `index` lies in factored_part.
+DEVICE int factored_group(int index) { return lane_part() & 2 ? FACTORED_GROUPS + index : index; }
+
+DEVICE float factored_scale(const Chunk &chunk, int index) {
+    return chunk_scale(chunk, factored_group(index));
+}
+
+DEVICE float factored_minimum(const Chunk &chunk, int index) {
+    return chunk_minimum(chunk, factored_group(index));
+}
+
+DEVICE Factors factors_of_lane(Factors own, int lane) { return shuffle(own, lane); }
+
 // A group's scale and offset, for codes that come as a quarter of their distance from the middle.
 DEVICE u32 group_factors(const Chunk &chunk, int group) {
-    const float scale = 4 * chunk_scale(chunk, group);
-    return floats_to_bf16_pair(scale, multiply_add(scale, 2, -chunk_minimum(chunk, group)));
+    const float scale = 4 * factored_scale(chunk, group);
+    return floats_to_bf16_pair(scale, multiply_add(scale, 2, -factored_minimum(chunk, group)));
 }
 
 // Multiplications take the two codes of a byte apart, exactly. That spares the logic unit, which is the busiest.

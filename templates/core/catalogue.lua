@@ -44,7 +44,7 @@ end)
 catalogue.format = util.memoise(function(name)
     local format = load("formats", name, { "contract", "block_elements", "block_bytes", "values", "random" }, {
         alignment = 1, codes = false, zero = 0, group = false, minimum = false, middle = false, scale_type = "f32", scaled = false,
-        lane_bytes = false, nibble_steps = false, source = "",
+        lane_bytes = false, nibble_steps = false, unit_offset = false, source = "",
     })
     check_format_fields(format)
     format.blocked = format.block_elements > 1

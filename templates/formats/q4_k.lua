@@ -4,7 +4,8 @@ local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 144, scale_type = "f16",
-    codes = "unsigned", minimum = true, middle = 8, group = 32, nibble_steps = 2, lane_bytes = { first = 16, count = 128 },
+    codes = "unsigned", minimum = true, middle = 8, group = 32, nibble_steps = 2, unit_offset = 0,
+    lane_bytes = { first = 16, count = 128 },
     source = k_quant.source .. [[
 
 DEVICE u32 q4_k_codes(Block block, int step) { return k_quant_nibbles(block, 16, step); }

@@ -4,7 +4,7 @@ local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 176, scale_type = "f16",
-    codes = "unsigned", minimum = true, middle = 16, group = 32, lane_bytes = { first = 16, count = 160 },
+    codes = "unsigned", minimum = true, middle = 16, group = 32, unit_offset = 0, lane_bytes = { first = 16, count = 160 },
     source = k_quant.source .. [[
 
 DEVICE u32 q5_k_codes(Block block, int step) {

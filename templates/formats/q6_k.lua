@@ -3,7 +3,7 @@ local reference = require("pieces.quant.reference")
 
 return {
     contract = 1, block_elements = 256, block_bytes = 210, scale_type = "f16",
-    codes = "unsigned", zero = 32, group = 16, lane_bytes = { first = 0, count = 192 },
+    codes = "unsigned", zero = 32, group = 16, unit_offset = 208, lane_bytes = { first = 0, count = 192 },
     source = [[
 // Each half of the block is four runs of 32 weights, which share 64 bytes of ql and 32 of qh.
 DEVICE u32 q6_k_codes(Block block, int step) {

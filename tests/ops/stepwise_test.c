@@ -3,10 +3,10 @@
 
 #include <math.h>
 
-static void expect_no_worse_than_unfused(test_product *product) {
+static void expect_error_within(test_product *product, double ratio) {
     test_product_run(product);
     const test_errors errors = test_product_errors(product);
-    cr_expect_leq(errors.fused, errors.unfused, "%s, by %s: the error is %.3g, and unfused %.3g",
+    cr_expect_leq(errors.fused, ratio * errors.unfused, "%s, by %s: the error is %.3g, and unfused %.3g",
                   test_product_spell(product), test_product_kernel(product), errors.fused, errors.unfused);
     test_product_free(product);
 }
@@ -26,9 +26,63 @@ DEVICE_TEST(stepwise, every_kernel_is_at_least_as_accurate_as_an_unfused_model) 
             if (!shape->norm || shape->n * shape->batch < 1024)
                 continue; /* the family took a simpler problem */
             test_product product = test_product_on_its_kernel(device, *shape);
-            expect_no_worse_than_unfused(&product);
+            expect_error_within(&product, 1);
         }
     }
+}
+
+/* The shape in repacked q4_k and a sample of the other formats, each with the default of the family that
+ * rounds quantised weights. The emulator is given TMA for that. */
+static test_shapes with_rounded_weights(const test_device *device, test_shape shape, size_t sample) {
+    if (!device->is_gpu)
+        test_use_templates(test_source_path("tests/fixtures/tma"));
+    shape.n = 256;
+    shape.k = 1024;
+    shape.batch = 24;
+    shape.stepwise = true;
+    const test_shapes formats = test_every_format(shape);
+    test_shapes served = {0};
+    for (size_t i = 0; i < formats.count; i++) {
+        shape = formats.items[i];
+        const bool usual = shape.repacked && strcmp(shape.weights, "q4_k") == 0;
+        const char *wgmma = test_family_default(device, shape, "wgmma");
+        shape.variant = wgmma ? wgmma : test_family_default(device, shape, "tma");
+        if (shape.variant && (usual || i % 10 == sample || test_is_thorough(device)))
+            *SC_PUSH(&served) = shape;
+    }
+    if (device->is_gpu && !served.count)
+        cr_skip_test("the GPU has no TMA");
+    cr_assert(test_keep(served.items));
+    test_specialise(device, served);
+    return served;
+}
+
+static void expect_error_ratio(test_device *device, test_shape fusion, size_t sample, double most) {
+    FOR_EACH_SHAPE(with_rounded_weights(device, fusion, sample)) {
+        test_product product = test_product_on_its_kernel(device, *shape);
+        expect_error_within(&product, most);
+    }
+}
+
+/* Each of these fusions saves a rounding, which the weights may then spend. */
+DEVICE_TEST(stepwise, rounded_weights_are_more_accurate_than_an_unfused_model) {
+    static const test_shape fusions[] = {
+        {.dtype = "bf16", .norm = "rms"},
+        {.dtype = "bf16", .has_residual = true},
+        {.dtype = "bf16", .norm = "rms1p", .glu = "gelu_tanh"},
+        {.dtype = "bf16", .norm = "rms", .glu = "silu"},
+        {.dtype = "f16", .norm = "rms"},
+    };
+    for (size_t i = 0; i < SC_COUNT(fusions); i++)
+        expect_error_ratio(device, fusions[i], 2 * i, 1);
+}
+
+/* With no rounding to save, both sides round as often, and either may be the luckier. In a bare product only
+ * the order of adding differs. With rms1p each side rounds another multiple of x. One more rounding of the
+ * weights would give ratios of 1.22 and 1.15. */
+DEVICE_TEST(stepwise, weights_rounded_to_the_nearest_tie_with_an_unfused_model) {
+    expect_error_ratio(device, (test_shape){.dtype = "bf16"}, 7, 1.005);
+    expect_error_ratio(device, (test_shape){.dtype = "bf16", .norm = "rms1p"}, 9, 1.05);
 }
 
 /* Rows start with zeros, and then grow or shrink along k, between the ends of the range of f16. */
@@ -47,7 +101,7 @@ DEVICE_TEST(stepwise, a_norm_in_f16_has_the_range_that_it_needs) {
         test_product product = test_product_make(device, shape);
         test_matrix_set(&product.x, uneven);
         test_matrix_randomise(&product.gains, gains[i]);
-        expect_no_worse_than_unfused(&product);
+        expect_error_within(&product, 1);
     }
 }
 

@@ -53,20 +53,61 @@ local function subnormal_factors(job)
     return false
 end
 
+-- How many roundings' worth of error the weights may have. An unfused model rounds them once. It also rounds x a second time in
+-- Llama's norm, and rounds the product before a gate or a residual, which a fused kernel does not. A general kernel counts only
+-- the fusions that all its calls have.
+local function allowed_roundings(job)
+    if not job.stepwise then
+        return math.huge
+    end
+    return 1 + (job.problem.norm == "rms" and 1 or 0) + ((job.gates or job.problem.residual == 1) and 1 or 0)
+end
+
+-- Whether the activations' type holds each group's scale and offset as they are.
+local function has_exact_scales(job)
+    local format = job.format
+    if not format.group then
+        return job.problem.scales ~= "block" -- the others apply to the sums
+    end
+    return not format.minimum and (format.scale_type == "e8m0" or format.scale_type == job.dtype and format.group == format.block_elements)
+end
+
+---How a scale is applied, and the roundings' worth of error that the q4_k weights of a real model then have.
+---@alias Scaling
+---| "rounded" # it is rounded to 16 bits: 2.4
+---| "in_units" # as an integer multiple of its block's unit, which is exact. The unit applies to the sums: 1.3
+---| "precise" # with enough bits that each weight is the 16-bit number nearest to its true value: 1
+
+---The quickest scaling that keeps the error within that of an unfused model.
+---@param job table
+---@return Scaling
+function dequantise.scaling(job)
+    local allowed = allowed_roundings(job)
+    if allowed >= 3 or has_exact_scales(job) then
+        return "rounded"
+    end
+    return allowed >= 2 and job.format.unit_offset and job.dtype == "bf16" and "in_units" or "precise"
+end
+
 ---@class Dequantise
 ---@field group integer|false weights that share a scale, or `false` if a whole row does, whose scale then applies to the sums
+---@field scaling Scaling
 ---@field tiny string|false the pair that makes a group's factors, if codes are read as subnormal numbers
 ---@field halves boolean the scales of a chunk's later half lie as those of its first do, in words of their own
+---@field one_block boolean a chunk is one block, so a lane can pick the scales of either half by their index
 ---@field splits_bytes boolean both codes of a byte are read at once
 
 ---@param job table
+---@param scaling Scaling? by default "rounded"
 ---@return Dequantise
-function dequantise.describe(job)
-    local format = job.format
+function dequantise.describe(job, scaling)
+    local format, precise = job.format, scaling == "precise"
     return util.strict({
-        group = format.group or job.problem.scales == "block" and 128, tiny = subnormal_factors(job),
-        halves = reader.divides(job, 2),
-        splits_bytes = format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0 and job.dtype == "bf16",
+        group = format.group or job.problem.scales == "block" and 128, scaling = scaling or "rounded",
+        tiny = not precise and subnormal_factors(job),
+        halves = reader.divides(job, 2), one_block = format.block_elements == 256 and format.group <= 128,
+        splits_bytes = not precise and format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0
+            and job.dtype == "bf16",
     })
 end
 

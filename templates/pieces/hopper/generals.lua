@@ -2,7 +2,8 @@
 local dequantise = require("pieces.hopper.dequantise")
 local generals = require("pieces.linear.generals")
 
-local BARE, BARE_STEPWISE = "norm=none glu=none rounding=*", "norm=none glu=none rounding=stepwise"
+local BARE = "norm=none glu=none rounding=*"
+local BARE_ONCE, BARE_STEPWISE = "norm=none glu=none rounding=once", "norm=none glu=none rounding=stepwise"
 local NORMED, NORMED_AND_GATED = "norm=* glu=none rounding=stepwise", "norm=* glu=* rounding=stepwise"
 
 -- In each list the first that takes a layer serves it. `most` is how many outputs the layer may have for each SM.
@@ -17,8 +18,9 @@ local DENSE_GATED_CUTS = {
     { rows = 128, k_blocks = 1, row_blocks = 2 },
 }
 local QUANTISED_CUTS = { { rows = 64, k_blocks = 2 } }
--- Every block applies the norm to its own x, so tall blocks pay.
-local QUANTISED_NORMED_CUTS = { { most = 64, rows = 128, k_blocks = 2 }, { rows = 128, k_blocks = 1 } }
+local QUANTISED_STEPWISE_CUTS = { { most = 16, rows = 64, k_blocks = 4, k_groups = 2 }, { rows = 64, k_blocks = 2, k_groups = 2 } }
+-- Every block applies the norm to its own x, so tall blocks pay where there are enough of them.
+local QUANTISED_NORMED_CUTS = { { most = 64, rows = 64, k_blocks = 1, k_groups = 2, resident = 1 }, { rows = 128, k_blocks = 1 } }
 local QUANTISED_GATED_CUTS = { { rows = 128, k_blocks = 1 } }
 
 local function add(list, target, kind, rule, cuts)
@@ -31,8 +33,8 @@ local function add(list, target, kind, rule, cuts)
             parameters = {
                 batch = quantised and 32 or 64, slices = quantised and 4 or math.min(2, 128 // cut.rows),
                 rows = cut.rows, k_blocks = cut.k_blocks, row_blocks = target.has.multicast and cut.row_blocks or 1,
-                k_groups = 1, batch_blocks = 1,
-                resident = target.shared_bytes_per_sm >= 200 << 10 and 2 or 1, early = 0, prefetch = 0,
+                k_groups = target.has.wgmma and cut.k_groups or 1, batch_blocks = 1,
+                resident = cut.resident or target.shared_bytes_per_sm >= 200 << 10 and 2 or 1, early = 0, prefetch = 0,
             },
         })
     end
@@ -51,9 +53,10 @@ local function add_dense(list, target, kind)
 end
 
 local function add_quantised(list, target, kind)
-    add(list, target, kind, { fusions = BARE, least_batch = 9 }, QUANTISED_CUTS)
-    add(list, target, kind, { fusions = BARE_STEPWISE, least_batch = 5 }, QUANTISED_CUTS)
-    if kind.dtype == "bf16" then -- each type adds three kernels for every format to the library
+    local usual = kind.dtype == "bf16" -- each cut adds a kernel for every format to the library
+    add(list, target, kind, { fusions = BARE_ONCE, least_batch = 9 }, QUANTISED_CUTS)
+    add(list, target, kind, { fusions = BARE_STEPWISE, least_batch = 5 }, usual and QUANTISED_STEPWISE_CUTS or QUANTISED_CUTS)
+    if usual then
         add(list, target, kind, { fusions = NORMED, least_batch = 5 }, QUANTISED_NORMED_CUTS)
         add(list, target, kind, { fusions = NORMED_AND_GATED, least_batch = 5 }, QUANTISED_GATED_CUTS)
     end

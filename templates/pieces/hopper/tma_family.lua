@@ -2,6 +2,7 @@
 local cluster_reduce = require("pieces.hopper.cluster_reduce")
 local cost_model = require("pieces.hopper.cost_model")
 local dequantise = require("pieces.hopper.dequantise")
+local norm = require("pieces.linear.norm")
 local reader = require("pieces.linear.reader")
 local tma_pipeline = require("pieces.hopper.tma_pipeline")
 local util = require("core.util")
@@ -177,10 +178,12 @@ function family.configure(job, config, uses_wgmma)
     -- Steps that are dequantised while the tensor cores work on the last ones. Four take 16 registers more than two.
     local unpacked = registers >= needed + 16 and 4 or 2
     return {
-        reader = read, dequantise = read and dequantise.describe(job), warpgroup = { columns = columns }, cluster_reduce = reduce,
+        reader = read, dequantise = read and dequantise.describe(job, dequantise.scaling(job)),
+        warpgroup = { columns = columns }, cluster_reduce = reduce,
         tma_pipeline = tma_pipeline.describe(job, config, read, reduce), row_warps = row_warps, threads = 32 * all_warps,
         registers = registers, spare_registers = registers - needed, unpacked = unpacked, uses_wgmma = uses_wgmma,
         norm_warps = norm_warps,
+        squares_by_mma = norm_warps and norm.squares_by_mma(job) and job.problem.norm ~= "rms" and columns <= 16 * norm_warps.along_rows,
         fetches_addends = addends_moment(job, reduce, registers - needed - (read and unpacked == 4 and 16 or 0)),
         stores_quads = job.problem.out == job.dtype and reduce.row_step == 1 and (not job.n or job.problem.n % 4 == 0),
     }
