@@ -135,9 +135,10 @@ local function count_registers(job, config, held)
     -- Unpacking needs temporaries, and a second set of sums to which no scale has been applied yet.
     local temporaries = job.format.codes and 40 + held.tiles.sums or 24
     local run_time_sizes = job.k and 0 or 16
-    local epilogue = job.fused and 8 or 0
+    -- With column sets, the temporaries cover the epilogue. Any more would leave an SM room for one block fewer.
+    local epilogue = job.fused and held.reader.column_sets == 1 and 8 or 0
     local block_scales = job.problem.scales == "block" and 8 + 2 * config.depth * held.tiles.lane_rows or 0
-    local squares = norm.squares_by_mma(job) and 8 * held.tiles.batch_tiles or 0
+    local squares = held.squares_by_mma and 8 * held.tiles.batch_tiles or 0
     return weights + held.inputs + sums + squares + temporaries + run_time_sizes + epilogue + block_scales
 end
 
@@ -167,11 +168,14 @@ function mma.derive(job, config)
         x_depth = x_depth // 2
     end
     local low_apart = job.norms and job.dtype == "f16" -- the high and the low part of x have different units
+    local squares_by_mma = norm.squares_by_mma(job) and read.column_sets == 1 -- or a lane has too little x for that to pay
     return {
         blocks = job.n and chaining.blocks(job, config.rows, config.fill) * config.batch_blocks,
         threads = threads, reader = read, tiles = tiled, span = span_of(job, config, read), x_depth = x_depth, low_apart = low_apart,
-        rounds_x = norm.rounds(job), squares_by_mma = norm.squares_by_mma(job),
-        registers = count_registers(job, config, { reader = read, tiles = tiled, inputs = x_depth * x_round, low_apart = low_apart }),
+        rounds_x = norm.rounds(job), squares_by_mma = squares_by_mma,
+        registers = count_registers(job, config, {
+            reader = read, tiles = tiled, inputs = x_depth * x_round, low_apart = low_apart, squares_by_mma = squares_by_mma,
+        }),
         rounds = register_pipeline.rounds(job, config.warps * config.segments * read.chunk, config.depth,
             read.chunk // 16 * tiled.count * (job.format.codes and 3 or 1)),
         partials = partials(job, {
@@ -263,6 +267,9 @@ function mma.generals(target)
             add(kind.bare, 20, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 4, depth = 4 })
             add(kind.bare, 20, { { "batch", most = 16 } }, { batch = 16, rows = 16, warps = 8, depth = 4 })
             add(kind.pattern, 20, { { "batch", most = 8 } }, { batch = 8, rows = 16, warps = 8, depth = 4 })
+        elseif kind.repacked and kind.dtype == "bf16" and target.warp_width == 32 then
+            local single = { { "batch", most = 1 } }
+            add(kind.with("norm=* glu=* rounding=stepwise"), 20, single, { batch = 1, rows = 16, warps = 8, depth = 1 })
         end
     end
     return list
