@@ -199,7 +199,8 @@ static shapecut_status show_saved(const bench_options *options, const sc_command
 static shapecut_status bench_sequences(const bench_options *options, const sc_command *command,
                                        bench_run *run) {
     if (options->svg || options->peer)
-        return sc_invalid("--svg and --peer are for single problems, and do not go with --sequence");
+        return sc_invalid(
+            "--svg and --peer are for single problems, and do not go with --sequence or --step");
     SC_TRY(sc_command_testbed(command, options->device, &run->testbed));
     if (sc_testbed_bandwidth(&run->testbed, &run->bandwidth) != SHAPECUT_OK)
         sc_note("there will be no floor: %s", shapecut_last_error());
@@ -256,7 +257,7 @@ shapecut_status sc_bench_command(int argc, char **argv) {
         SC_TUNING_OPTIONS(chosen.tunings, "choose by these tunings (default: those that 'tune' keeps)"),
         {"pack", 0, "FILE", "time the kernels of this pack", .value = &chosen.pack},
         {"general", 0, NULL, "time the general kernels", .flag = &chosen.general},
-        {"quick", 0, NULL, "leave out cuBLASLt, or a sequence's times alone", .flag = &chosen.quick},
+        {"quick", 0, NULL, "leave out cuBLASLt, or the times of a cycle's ops", .flag = &chosen.quick},
         {"peer", 0, "FILE", "compare with a table of format, n, k, batch and times", .value = &chosen.peer},
         {"peer-column", 0, "NAME", "its column of times (default: the first *_us but floor_us)",
          .value = &chosen.peer_column},
@@ -270,7 +271,7 @@ shapecut_status sc_bench_command(int argc, char **argv) {
         "bench PROBLEMS [options]",
         "Verifies and times each problem's chosen kernel, beside cuBLAS and the floor\n"
         "that memory bandwidth sets. Unless a problem names a launch mode, all are\n"
-        "timed in both.",
+        "timed in both. With --step it times a model's whole step, and each op's part.",
         SC_WITH_PROBLEMS | SC_PROBLEMS_OPTIONAL | SC_WITH_COMPILER, options, SC_COUNT(options)};
     bench_run run = {0};
     sc_command command = {0};

@@ -79,7 +79,7 @@ static shapecut_status read_options(const tune_options *options, sc_command *com
     if (options->no_general && !options->output)
         return sc_invalid("--no-general is about the pack, so it needs -o FILE");
     if (command->sequences.count && shard.count > 1)
-        return sc_invalid("a sequence is tuned whole, so --sequence does not go with --shard");
+        return sc_invalid("a sequence is tuned whole, so --sequence or --step does not go with --shard");
     if (options->output && shard.count > 1)
         return sc_invalid(
             "one shard cannot make the whole pack; use 'shapecut db merge', then 'shapecut build'");
@@ -221,6 +221,7 @@ static shapecut_status begin_pack(const tune_options *options, const sc_command 
                                .overlay = &run->overlay,
                                .shapes = &command->shapes,
                                .has_sequences = command->sequences.count,
+                               .step = command->step,
                                .generals = options->no_general ? SC_GENERALS_IF_NEEDED : SC_GENERALS_TOO};
     if (run->budget == 0)
         return SHAPECUT_OK;

@@ -8,6 +8,10 @@
 static shapecut_status begin(sc_tune_pack *pack) {
     const sc_testbed *testbed = pack->testbed;
     pack->build = sc_build_begin(testbed->generator, testbed->compiler, &pack->tunings);
+    if (pack->step && pack->generals == SC_GENERALS_TOO)
+        return sc_build_add_step(pack->build, pack->step, &testbed->target);
+    if (pack->step)
+        sc_build_set_program(pack->build, pack->step->text.program);
     return sc_testbed_add_generals(testbed, pack->shapes, pack->generals, pack->build);
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     const sc_testbed *testbed;
     sc_overlay *overlay;
     const sc_shapes *shapes;
+    const sc_model_step *step; /* or NULL */
     sc_generals_wanted generals;
     bool has_sequences;
 

@@ -26,6 +26,11 @@ void sc_buffers_share(sc_buffers *owner, sc_buffers *buffers) {
     *buffers = (sc_buffers){owner, owner->generator, owner->context, owner->device, .stream = owner->stream};
 }
 
+shapecut_status sc_buffers_open_context(const sc_buffers *buffers, shapecut_context **context) {
+    const shapecut_options options = {sizeof options, buffers->device_option, .no_builtin_pack = 1};
+    return shapecut_open(&options, context);
+}
+
 void sc_buffers_close(sc_buffers *buffers) {
     for (size_t i = 0; i < buffers->samples.count; i++) {
         free(buffers->samples.items[i].blocks);

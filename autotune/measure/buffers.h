@@ -49,6 +49,9 @@ shapecut_status sc_buffers_open(const char *device, const sc_strings *template_f
 /* Makes buffers with memory of their own, on the owner's device and stream. Close them before the owner. */
 void sc_buffers_share(sc_buffers *owner, sc_buffers *buffers);
 
+/* Another context on the same device, with no pack. Closing it unloads a candidate's kernels. */
+shapecut_status sc_buffers_open_context(const sc_buffers *buffers, shapecut_context **context);
+
 void sc_buffers_close(sc_buffers *buffers);
 
 /* Device memory that is valid until the area is next asked for. */

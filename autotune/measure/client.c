@@ -134,10 +134,18 @@ static shapecut_status take_reading(const sc_message *reply, sc_reading *reading
     return SHAPECUT_OK;
 }
 
+static void take_details(const sc_message *reply, sc_cycle_details *details) {
+    const json_t *names = json_object_get(reply->fields, "kernels");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        sc_strings_add(&details->kernels, json_string_value(json_array_get(names, i)));
+        details->added[i] = json_number_value(json_array_get(json_object_get(reply->fields, "added"), i));
+    }
+}
+
 /* Takes over `fields`, which say what to measure, and adds how. `limit` applies unless the request has its
  * own. */
 static shapecut_status measure(sc_client *client, json_t *fields, const sc_request *request, double limit,
-                               sc_reading *reading, sc_strings *kernels) {
+                               sc_reading *reading, sc_cycle_details *details) {
     limit = request->seconds > 0 ? request->seconds : limit;
     const double seconds = request->deadline > 0 ? fmin(limit, request->deadline - sc_now()) : limit;
     reading->cut_short = seconds <= 0;
@@ -157,9 +165,8 @@ static shapecut_status measure(sc_client *client, json_t *fields, const sc_reque
     else
         sc_result_reject(&reading->result, outcome == SC_WORKER_CRASHED ? SC_CRASHED : SC_TIMED_OUT,
                          shapecut_last_error());
-    const json_t *names = json_object_get(reply.fields, "kernels");
-    for (size_t i = 0; kernels && i < json_array_size(names); i++)
-        sc_strings_add(kernels, json_string_value(json_array_get(names, i)));
+    if (details)
+        take_details(&reply, details);
     reading->cut_short = outcome == SC_WORKER_TIMED_OUT && seconds < limit;
     sc_message_free(&reply);
     return status;
@@ -185,7 +192,19 @@ static json_t *describe_sequence(const sc_sequence *sequence) {
                               json_string(sc_problem_spell(&sequence->shapes.items[i].problem).text));
     for (size_t i = 0; i < sequence->launches.count; i++)
         json_array_append_new(launches, json_integer((json_int_t)sequence->launches.items[i]));
-    return json_pack("{ss so so}", "do", "prepare_sequence", "problems", problems, "launches", launches);
+    return json_pack("{ss so so ss* sI sI}", "do", "prepare_sequence", "problems", problems, "launches",
+                     launches, "program", sequence->program, "batch", (json_int_t)sequence->batch, "context",
+                     (json_int_t)sequence->context);
+}
+
+static double sequence_limit(const sc_client *client, const sc_sequence *sequence,
+                             const sc_request *request) {
+    double limit = LEAST_TIME_LIMIT;
+    for (const sc_shape *shape = sequence->shapes.items;
+         shape < sequence->shapes.items + sequence->shapes.count; shape++)
+        limit += (double)shape->count * seconds_for_size(client, &shape->problem) +
+                 (request->verify ? LEAST_TIME_LIMIT : 0);
+    return request->timing == SC_TIME_OP_BY_OP ? limit * (double)(sequence->shapes.count + 1) : limit;
 }
 
 /* The packs travel one after another in the payload, and their sizes in the fields. A deadline only keeps a
@@ -194,15 +213,11 @@ static json_t *describe_sequence(const sc_sequence *sequence) {
 shapecut_status sc_client_measure_sequence(sc_client *client, const sc_sequence *sequence,
                                            const sc_buffer *const *packs, size_t pack_count,
                                            const sc_request *request, sc_reading *reading,
-                                           sc_strings *kernels) {
+                                           sc_cycle_details *details) {
     *reading = (sc_reading){.cut_short = request->deadline > 0 && sc_now() >= request->deadline};
     if (reading->cut_short)
         return SHAPECUT_OK;
     SC_TRY(prepare(client, describe_sequence(sequence)));
-    double limit = LEAST_TIME_LIMIT;
-    for (const sc_shape *shape = sequence->shapes.items;
-         shape < sequence->shapes.items + sequence->shapes.count; shape++)
-        limit += (double)shape->count * seconds_for_size(client, &shape->problem);
     sc_buffer payload = {0};
     json_t *sizes = json_array();
     for (size_t i = 0; i < pack_count; i++) {
@@ -212,9 +227,10 @@ shapecut_status sc_client_measure_sequence(sc_client *client, const sc_sequence 
     sc_request whole = *request;
     whole.pack = &payload;
     whole.deadline = 0;
+    json_t *fields =
+        json_pack("{ss so si}", "do", "measure_sequence", "packs", sizes, "timing", (int)request->timing);
     const shapecut_status status =
-        measure(client, json_pack("{ss so}", "do", "measure_sequence", "packs", sizes), &whole, limit,
-                reading, kernels);
+        measure(client, fields, &whole, sequence_limit(client, sequence, request), reading, details);
     sc_buffer_free(&payload);
     return status;
 }

@@ -26,14 +26,21 @@ void sc_client_close(sc_client *client);
 
 typedef enum { SC_SUBJECT_PACK, SC_SUBJECT_CUBLAS, SC_SUBJECT_CUBLASLT } sc_subject;
 
+typedef enum {
+    SC_TIME_ONCE,
+    SC_TIME_IN_ROUNDS, /* the median of several timings */
+    SC_TIME_OP_BY_OP   /* and then again without each problem's launches */
+} sc_step_timing;
+
 typedef struct {
     const sc_problem *problem;
     sc_subject subject;
     const sc_buffer *pack; /* the runtime picks the kernel */
     bool verify, outliers, time;
-    double leader;   /* the time to beat, or 0 */
-    double seconds;  /* the time limit, or 0 for one that suits the problem and the device */
-    double deadline; /* on sc_now's clock, or 0. It cuts the limit short. */
+    double leader;         /* the time to beat, or 0 */
+    double seconds;        /* the time limit, or 0 for one that suits the problem and the device */
+    double deadline;       /* on sc_now's clock, or 0. It cuts the limit short. */
+    sc_step_timing timing; /* of a sequence that is a step */
 } sc_request;
 
 typedef struct {
@@ -45,13 +52,18 @@ typedef struct {
 /* Whatever the kernel does ends up in the reading. A failure means that the problem cannot be measured. */
 shapecut_status sc_client_measure(sc_client *client, const sc_request *request, sc_reading *reading);
 
+/* Starts as {0}. Both have an entry for each problem of a sequence. */
+typedef struct {
+    sc_strings kernels;
+    double added[SC_MOST_SEQUENCE_PROBLEMS]; /* the microseconds that its launches add to a step */
+} sc_cycle_details;
+
 /* The same for one cycle of a sequence, with the kernels that the runtime picks from these packs. The
- * request's problem and pack are not used. `kernels` may be NULL, or gets the name of each problem's kernel.
- */
+ * request's problem and pack are not used. `details` may be NULL. */
 shapecut_status sc_client_measure_sequence(sc_client *client, const sc_sequence *sequence,
                                            const sc_buffer *const *packs, size_t pack_count,
                                            const sc_request *request, sc_reading *reading,
-                                           sc_strings *kernels);
+                                           sc_cycle_details *details);
 
 /* The body of "shapecut worker measure". */
 int sc_measure_worker_main(void);

@@ -27,7 +27,7 @@ static shapecut_status count_rounds(const sc_buffers *buffers, sc_cycle *cycle) 
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_cycle_prepare(sc_buffers *buffers, sc_cycle *cycle) {
+shapecut_status sc_cycle_prepare(sc_buffers *buffers, bool timed, sc_cycle *cycle) {
     SC_TRY(count_rounds(buffers, cycle));
     for (size_t i = 0; i < cycle->members.count; i++) {
         sc_cycle_member *member = &cycle->members.items[i];
@@ -35,8 +35,8 @@ shapecut_status sc_cycle_prepare(sc_buffers *buffers, sc_cycle *cycle) {
         for (size_t launch = 0; launch < cycle->launches.count; launch++)
             uses += cycle->launches.items[launch] == i;
         sc_buffers_share(buffers, &member->buffers);
-        const shapecut_status status =
-            sc_fixture_prepare(&member->buffers, &member->problem, uses * cycle->rounds, &member->fixture);
+        const shapecut_status status = sc_fixture_prepare(&member->buffers, &member->problem,
+                                                          timed ? uses * cycle->rounds : 1, &member->fixture);
         if (status != SHAPECUT_OK)
             return sc_fail_at(status, "%s", sc_problem_spell(&member->problem).text);
     }
@@ -47,7 +47,10 @@ void sc_cycle_free(sc_cycle *cycle) {
     for (size_t i = 0; i < cycle->members.count; i++) {
         sc_fixture_free(&cycle->members.items[i].fixture);
         sc_buffers_close(&cycle->members.items[i].buffers);
+        sc_strings_free(&cycle->members.items[i].verified[false]);
+        sc_strings_free(&cycle->members.items[i].verified[true]);
     }
+    sc_step_memory_free(&cycle->step);
     free(cycle->members.items);
     free(cycle->launches.items);
     *cycle = (sc_cycle){0};
@@ -64,8 +67,7 @@ static shapecut_status launch_all(const void *state) {
     return SHAPECUT_OK;
 }
 
-/* Says which of the problems was wrong. */
-static bool is_wrong(const sc_cycle_member *member, sc_result *result) {
+bool sc_cycle_blame(const sc_cycle_member *member, sc_result *result) {
     if (result->verdict != SC_WRONG)
         return false;
     char *reason = sc_sprintf("%s: %s", sc_problem_spell(&member->problem).text, result->reason);
@@ -79,13 +81,13 @@ static shapecut_status run_planned(sc_cycle *cycle, const sc_rigour *rigour, dou
     sc_cycle_member *const members = cycle->members.items, *const end = members + cycle->members.count;
     for (sc_cycle_member *member = members; rigour && member < end; member++) {
         SC_TRY(sc_verify(&member->fixture, (sc_launcher){sc_launch_plan, member->plan}, *rigour, result));
-        if (is_wrong(member, result))
+        if (sc_cycle_blame(member, result))
             return SHAPECUT_OK;
     }
     SC_TRY(sc_time_work(&members->buffers, (sc_work){launch_all, cycle, cycle->rounds}, leader, result));
     for (sc_cycle_member *member = members; rigour && member < end; member++) {
         SC_TRY(sc_verify_unchanged(&member->fixture, result));
-        if (is_wrong(member, result))
+        if (sc_cycle_blame(member, result))
             break;
     }
     return SHAPECUT_OK;
@@ -99,13 +101,13 @@ static shapecut_status plan_member(shapecut_context *context, sc_cycle_member *m
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_cycle_run(sc_cycle *cycle, shapecut_context *context, const sc_rigour *rigour,
-                             double leader, sc_result *result, sc_strings *kernels) {
+shapecut_status sc_cycle_run(sc_cycle *cycle, shapecut_context *context, const sc_cycle_task *task,
+                             sc_result *result, sc_cycle_details *details) {
     shapecut_status status = SHAPECUT_OK;
     for (size_t i = 0; status == SHAPECUT_OK && i < cycle->members.count; i++)
-        status = plan_member(context, &cycle->members.items[i], kernels);
+        status = plan_member(context, &cycle->members.items[i], &details->kernels);
     if (status == SHAPECUT_OK)
-        status = run_planned(cycle, rigour, leader, result);
+        status = run_planned(cycle, task->rigour, task->leader, result);
     for (size_t i = 0; i < cycle->members.count; i++) {
         shapecut_plan_destroy(cycle->members.items[i].plan);
         cycle->members.items[i].plan = NULL;

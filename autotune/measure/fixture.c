@@ -54,12 +54,12 @@ shapecut_status sc_fixture_add_output(sc_fixture *fixture, sc_area area, sc_outp
     return SHAPECUT_OK;
 }
 
-shapecut_status sc_fixture_repack(const sc_fixture *fixture, const sc_format *format, size_t rows,
+shapecut_status sc_repack_on_host(const sc_buffers *buffers, const sc_format *format, size_t rows,
                                   size_t row_bytes, const unsigned char *native, unsigned char *repacked) {
     const size_t width = sc_format_bytes(format, format->tile_length), tile_bytes = width * format->tile_rows;
     uint32_t *order = sc_allocate(tile_bytes, sizeof *order);
     size_t *offsets = sc_allocate(tile_bytes, sizeof *offsets);
-    const shapecut_status status = sc_generator_repack_order(fixture->buffers->generator, format, order);
+    const shapecut_status status = sc_generator_repack_order(buffers->generator, format, order);
     for (size_t i = 0; i < tile_bytes; i++)
         offsets[i] = order[i] / width * row_bytes + order[i] % width;
     for (size_t row = 0; status == SHAPECUT_OK && row < rows; row += format->tile_rows)

@@ -83,7 +83,7 @@ size_t sc_rotated_bytes(const sc_device *device);
 size_t sc_fixture_copies(const sc_fixture *fixture, size_t bytes); /* of inputs of this size */
 shapecut_status sc_fixture_add_output(sc_fixture *fixture, sc_area area, sc_output output);
 /* `native` and `repacked` are dense matrices of whole tiles. */
-shapecut_status sc_fixture_repack(const sc_fixture *fixture, const sc_format *format, size_t rows,
+shapecut_status sc_repack_on_host(const sc_buffers *buffers, const sc_format *format, size_t rows,
                                   size_t row_bytes, const unsigned char *native, unsigned char *repacked);
 
 /* Something that computes the fixture's outputs: a plan of ours, or a peer. */

@@ -73,9 +73,9 @@ static shapecut_status upload_weights(sc_fixture *fixture, bool repacked) {
     unsigned char *rows = sc_allocate(period, repacked ? 2 : 1);
     for (size_t row = 0; row < state->w_rows; row++)
         compose_row(state, row, rows + row * row_bytes, NULL);
-    shapecut_status status =
-        repacked ? sc_fixture_repack(fixture, state->w, state->w_rows, row_bytes, rows, rows + period)
-                 : SHAPECUT_OK;
+    shapecut_status status = repacked ? sc_repack_on_host(fixture->buffers, state->w, state->w_rows,
+                                                          row_bytes, rows, rows + period)
+                                      : SHAPECUT_OK;
     if (status == SHAPECUT_OK)
         status =
             sc_buffers_upload(fixture->buffers, &fixture->weights, repacked ? rows + period : rows, period);

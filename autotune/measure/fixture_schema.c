@@ -86,7 +86,7 @@ static shapecut_status upload(const sc_fixture *fixture, int index, const unsign
     unsigned char *repacked = fixture->facts.operands[index].repacked ? sc_allocate(count, 1) : NULL;
     shapecut_status status = SHAPECUT_OK;
     if (repacked)
-        status = sc_fixture_repack(fixture, &size->format, size->period / size->row_length,
+        status = sc_repack_on_host(fixture->buffers, &size->format, size->period / size->row_length,
                                    bytes_of(size, size->row_length), bytes, repacked);
     if (status == SHAPECUT_OK)
         status = sc_buffers_upload(fixture->buffers, &(sc_input){state->inputs[index].memory, seen, 1, seen},

@@ -1,7 +1,7 @@
 /* The child's side of a client. Every kernel runs through the runtime, just as it will in production. */
 #include "autotune/measure/client.h"
 #include "autotune/measure/cublas.h"
-#include "autotune/measure/cycle.h"
+#include "autotune/measure/step_cycle.h"
 #include "autotune/measure/timing.h"
 #include "autotune/measure/verify.h"
 
@@ -22,6 +22,10 @@ static bool flag_of(const sc_message *request, const char *key) {
 
 static const char *text_of(const sc_message *request, const char *key) {
     return json_string_value(json_object_get(request->fields, key));
+}
+
+static int64_t integer_of(const sc_message *request, const char *key) {
+    return json_integer_value(json_object_get(request->fields, key));
 }
 
 /* JSON takes only UTF-8, and a message may hold a path or be cut in the middle of a character. */
@@ -103,17 +107,11 @@ static shapecut_status run_plan(sc_fixture *fixture, const shapecut_plan *plan, 
     return verify ? sc_verify_unchanged(fixture, result) : SHAPECUT_OK;
 }
 
-/* A context of its own, so that the candidate's kernels are unloaded when it is done. */
-static shapecut_status open_context(const measurer *state, shapecut_context **context) {
-    const shapecut_options options = {sizeof options, state->buffers.device_option, .no_builtin_pack = 1};
-    return shapecut_open(&options, context);
-}
-
 static shapecut_status run_pack(measurer *state, const sc_message *request, sc_message *reply,
                                 sc_result *result) {
     shapecut_context *context = NULL;
     shapecut_plan *plan = NULL;
-    SC_TRY(open_context(state, &context));
+    SC_TRY(sc_buffers_open_context(&state->buffers, &context));
     shapecut_status status = shapecut_add_pack(context, request->payload.data, request->payload.size);
     if (status == SHAPECUT_OK)
         status = shapecut_plan_text(context, text_of(request, "problem"), &plan);
@@ -143,7 +141,7 @@ static void report(const measurer *state, sc_result result, sc_message *reply) {
 }
 
 static shapecut_status measure(measurer *state, const sc_message *request, sc_message *reply) {
-    const sc_subject subject = (sc_subject)json_integer_value(json_object_get(request->fields, "subject"));
+    const sc_subject subject = (sc_subject)integer_of(request, "subject");
     sc_result result = {0};
     if (subject == SC_SUBJECT_PACK)
         SC_TRY(run_pack(state, request, reply, &result));
@@ -173,13 +171,17 @@ static shapecut_status prepare_sequence(measurer *state, const sc_message *reque
                                 &SC_PUSH(&state->cycle.members)->problem));
     for (size_t i = 0; i < json_array_size(launches); i++)
         *SC_PUSH(&state->cycle.launches) = (size_t)json_integer_value(json_array_get(launches, i));
-    SC_TRY(sc_cycle_prepare(&state->buffers, &state->cycle));
+    const char *program = text_of(request, "program");
+    SC_TRY(sc_cycle_prepare(&state->buffers, !program, &state->cycle));
+    if (program)
+        SC_TRY(sc_step_cycle_prepare(&state->buffers, program, integer_of(request, "batch"),
+                                     integer_of(request, "context"), &state->cycle));
     state->cycle_request = json_incref(request->fields);
     return SHAPECUT_OK;
 }
 
 static shapecut_status run_cycle(sc_cycle *cycle, shapecut_context *context, const sc_message *request,
-                                 sc_result *result, sc_strings *kernels) {
+                                 sc_result *result, sc_cycle_details *details) {
     const json_t *sizes = json_object_get(request->fields, "packs");
     for (size_t i = 0, at = 0; i < json_array_size(sizes); i++) {
         const size_t size = (size_t)json_integer_value(json_array_get(sizes, i));
@@ -187,23 +189,32 @@ static shapecut_status run_cycle(sc_cycle *cycle, shapecut_context *context, con
         at += size;
     }
     const sc_rigour rigour = {.outliers = flag_of(request, "outliers")};
-    const double leader = json_number_value(json_object_get(request->fields, "leader"));
-    return sc_cycle_run(cycle, context, flag_of(request, "verify") ? &rigour : NULL, leader, result, kernels);
+    const sc_cycle_task task = {flag_of(request, "verify") ? &rigour : NULL,
+                                json_number_value(json_object_get(request->fields, "leader")),
+                                (sc_step_timing)integer_of(request, "timing")};
+    return (cycle->step.owner ? sc_step_cycle_run : sc_cycle_run)(cycle, context, &task, result, details);
+}
+
+static void report_details(const sc_cycle_details *details, sc_message *reply) {
+    json_t *names = json_array(), *added = json_array();
+    for (size_t i = 0; i < details->kernels.count; i++) {
+        json_array_append_new(names, json_string(details->kernels.items[i]));
+        json_array_append_new(added, json_real(details->added[i]));
+    }
+    json_object_set_new(reply->fields, "kernels", names);
+    json_object_set_new(reply->fields, "added", added);
 }
 
 static shapecut_status measure_sequence(measurer *state, const sc_message *request, sc_message *reply) {
     shapecut_context *context = NULL;
-    SC_TRY(open_context(state, &context));
+    SC_TRY(sc_buffers_open_context(&state->buffers, &context));
     sc_result result = {0};
-    sc_strings kernels = {0};
-    if (run_cycle(&state->cycle, context, request, &result, &kernels) != SHAPECUT_OK)
+    sc_cycle_details details = {0};
+    if (run_cycle(&state->cycle, context, request, &result, &details) != SHAPECUT_OK)
         sc_result_reject(&result, SC_REFUSED, shapecut_last_error());
     shapecut_close(context);
-    json_t *names = json_array();
-    for (size_t i = 0; i < kernels.count; i++)
-        json_array_append_new(names, json_string(kernels.items[i]));
-    json_object_set_new(reply->fields, "kernels", names);
-    sc_strings_free(&kernels);
+    report_details(&details, reply);
+    sc_strings_free(&details.kernels);
     if (!sc_verdict_is_right(result.verdict))
         forget_cycle(state); /* it may have written anywhere */
     report(state, result, reply);

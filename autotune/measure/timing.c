@@ -71,7 +71,7 @@ static shapecut_status replay(const sc_buffers *buffers, void *graph, double rep
         result->microseconds = first / repeats;
         return SHAPECUT_OK;
     }
-    const int count = first < SHORT_REPLAY_US ? 9 : first < LONG_REPLAY_US ? 5 : 3;
+    const int count = first < SHORT_REPLAY_US ? SC_MOST_REPLAYS - 2 : first < LONG_REPLAY_US ? 5 : 3;
     SC_TRY(driver->graph_time(buffers->device, graph, buffers->stream, count, times));
     times[0] = first;
     sc_summarise_times(times, (size_t)count, result);

@@ -16,6 +16,8 @@ typedef struct {
     size_t repeats;
 } sc_work;
 
+enum { SC_MOST_REPLAYS = 11 }; /* of the work, in one timing */
+
 /* As sc_time, for one repeat of the work. */
 shapecut_status sc_time_work(const sc_buffers *buffers, sc_work work, double leader, sc_result *result);
 

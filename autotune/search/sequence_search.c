@@ -144,10 +144,11 @@ static shapecut_status lineup_from(refinement *run, lineup_kind kind, sc_tuning_
     return status;
 }
 
-/* The final verifies and times about three lineups, three times each, which this sets time aside for. */
+/* The final verifies and times about three lineups, three times each, which this sets time aside for. A
+ * step's kernels are verified only once, so there it is the slowest start that shows what verifying costs. */
 static shapecut_status measure_starts(refinement *run) {
     enum { FINAL_COST = 6 };
-    double quickest = INFINITY;
+    double quickest = INFINITY, slowest = 0;
     for (lineup_kind kind = 0; kind < BEST; kind++) {
         const double start = sc_now();
         if (first_equal(run, kind) != kind) {
@@ -159,11 +160,13 @@ static shapecut_status measure_starts(refinement *run) {
         *SC_PUSH(&run->tried) = hash_of(run, &run->lineups[kind]);
         run->search->trials++;
         quickest = fmin(quickest, sc_now() - start);
+        slowest = fmax(slowest, sc_now() - start);
     }
+    const double reserve = run->search->sequence->program ? 2 * slowest : FINAL_COST * quickest;
     const lineup_kind best = fastest(run, BEST);
     run->lineups[BEST] = run->lineups[best];
     run->results[BEST] = run->results[best];
-    run->deadline = run->search->deadline > 0 ? run->search->deadline - FINAL_COST * quickest : 0;
+    run->deadline = run->search->deadline > 0 ? run->search->deadline - reserve : 0;
     return SHAPECUT_OK;
 }
 

@@ -108,11 +108,23 @@ shapecut_status shapecut_graph_op(shapecut_graph *graph, const char *problem,
     return sc_graph_add_shared(graph, problem, arguments, count, NULL);
 }
 
+size_t sc_graph_count(const shapecut_graph *graph) {
+    return graph->count;
+}
+
+shapecut_status sc_graph_kernel(const shapecut_graph *graph, size_t index, const char **label) {
+    sc_binding binding = graph->nodes[index].binding;
+    return sc_plan_label(graph->nodes[index].plan, &binding, label);
+}
+
+shapecut_status sc_graph_launch_one(const shapecut_graph *graph, size_t index, void *stream) {
+    sc_binding binding = graph->nodes[index].binding;
+    return sc_plan_launch(graph->nodes[index].plan, &binding, stream);
+}
+
 static shapecut_status launch_each(const shapecut_graph *graph, void *stream) {
-    for (size_t i = 0; i < graph->count; i++) {
-        sc_binding binding = graph->nodes[i].binding;
-        SC_TRY(sc_plan_launch(graph->nodes[i].plan, &binding, stream));
-    }
+    for (size_t i = 0; i < graph->count; i++)
+        SC_TRY(sc_graph_launch_one(graph, i, stream));
     return SHAPECUT_OK;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     shapecut_sequence *sequences; /* copies of the caller's */
     size_t count;
     bool samples;
-    sc_rows rows;
+    sc_step_rows rows;
     size_t *live; /* the sequence in each row */
     size_t live_count;
     int32_t *seen; /* the tokens of one look, row by row */
@@ -68,7 +68,7 @@ static shapecut_status read_options(const shapecut_step *step, const shapecut_ge
     return SHAPECUT_OK;
 }
 
-static shapecut_status launch_prompt_rows(sc_rows *rows) {
+static shapecut_status launch_prompt_rows(sc_step_rows *rows) {
     SC_TRY(sc_rows_upload(rows, SC_PAGES));
     return sc_rows_launch(rows, "body", rows->longest);
 }
@@ -108,7 +108,7 @@ static shapecut_status upload_live_rows(generation *job) {
 
 /* Each row's new tokens lie elsewhere in the history. Gathering them on the device takes one wait for all. */
 static shapecut_status look(generation *job, int64_t steps) {
-    const sc_rows *rows = &job->rows;
+    const sc_step_rows *rows = &job->rows;
     const sc_device *device = &rows->step->context->device;
     const size_t bytes = (size_t)steps * sizeof *job->seen;
     for (size_t row = 0; row < job->live_count; row++) {

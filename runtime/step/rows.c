@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static shapecut_status find_state(sc_rows *rows, sc_state state, bool needed) {
+static shapecut_status find_state(sc_step_rows *rows, sc_state state, bool needed) {
     const shapecut_step *step = rows->step;
     const int64_t count = step->sizes[SC_ROWS_SIZE];
     const struct {
@@ -64,9 +64,9 @@ static shapecut_status check_ready(const shapecut_step *step, size_t sequences) 
 }
 
 shapecut_status sc_rows_begin(shapecut_step *step, unsigned needed, size_t sequences, void *stream,
-                              sc_rows *rows) {
+                              sc_step_rows *rows) {
     const sc_device *device = &step->context->device;
-    *rows = (sc_rows){.step = step, .stream = stream};
+    *rows = (sc_step_rows){.step = step, .stream = stream};
     SC_TRY(check_ready(step, sequences));
     SC_TRY(sc_device_check_waitable(device, stream, "decoding from the host"));
     for (sc_state state = 0; state < SC_STATE_COUNT; state++)
@@ -83,7 +83,7 @@ shapecut_status sc_rows_begin(shapecut_step *step, unsigned needed, size_t seque
     return SHAPECUT_OK;
 }
 
-void sc_rows_end(sc_rows *rows) {
+void sc_rows_end(sc_step_rows *rows) {
     for (sc_state state = 0; state < SC_LOGITS; state++)
         free(rows->host[state]);
 }
@@ -105,7 +105,7 @@ shapecut_status sc_rows_check_prompt(const shapecut_step *step, const int32_t *p
     return SHAPECUT_OK;
 }
 
-int64_t sc_rows_add(sc_rows *rows, size_t sequence, int32_t token, int64_t position) {
+int64_t sc_rows_add(sc_step_rows *rows, size_t sequence, int32_t token, int64_t position) {
     const int64_t row = rows->count++, pages = rows->widths[SC_PAGES];
     rows->host[SC_TOKENS][row].i32 = token;
     rows->host[SC_LENGTHS][row].i32 = (int32_t)position + 1;
@@ -133,7 +133,7 @@ static int64_t pad(const shapecut_step *step, int64_t count) {
     return rounded < most ? rounded : most;
 }
 
-shapecut_status sc_rows_upload(sc_rows *rows, sc_state last) {
+shapecut_status sc_rows_upload(sc_step_rows *rows, sc_state last) {
     const sc_device *device = &rows->step->context->device;
     rows->launched = pad(rows->step, rows->count);
     for (sc_state state = 0; state <= last; state++) {
@@ -171,7 +171,7 @@ static shapecut_status record(shapecut_step *step, sc_step_graph wanted) {
     return status;
 }
 
-shapecut_status sc_rows_launch(sc_rows *rows, const char *parts, int64_t longest) {
+shapecut_status sc_rows_launch(sc_step_rows *rows, const char *parts, int64_t longest) {
     shapecut_step *step = rows->step;
     const sc_step_graph wanted = {parts, rows->launched, context_for(&step->program, longest), NULL};
     size_t i = 0;
@@ -184,7 +184,7 @@ shapecut_status sc_rows_launch(sc_rows *rows, const char *parts, int64_t longest
     return shapecut_graph_launch(step->graphs[i].graph, rows->stream);
 }
 
-shapecut_status sc_rows_check_flags(const sc_rows *rows) {
+shapecut_status sc_rows_check_flags(const sc_step_rows *rows) {
     const sc_device *device = &rows->step->context->device;
     SC_TRY(device->driver->synchronise(device, rows->stream));
     for (sc_state flag = SC_BAD_TOKEN; flag <= SC_BAD_INDEX; flag++) {

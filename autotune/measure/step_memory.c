@@ -1,0 +1,127 @@
+/* A short random pattern is repeated through each tensor on the device, so even a large model is ready in a
+ * moment. */
+#include "autotune/measure/step_memory.h"
+
+#include "autotune/measure/fixture.h"
+#include "autotune/measure/floats.h"
+#include "gen/pack/pack_writer.h"
+#include "runtime/step/step.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Primes, so that the rows of a matrix differ. */
+enum { PATTERN_VALUES = 16381, PATTERN_BLOCKS = 1021, PATTERN_TILES = 61 };
+
+/* Gains this small keep the activations finite even in f16, though quantised weights are near 1. What stays
+ * in f32, such as the divisors of RoPE's frequencies, is near 1 in a real model too. */
+static void draw_values(const sc_format *format, uint64_t *seed, sc_buffer *pattern) {
+    const double size = format->block_bytes == sizeof(float) ? 1 : 1.0 / 64;
+    for (size_t i = 0; i < PATTERN_VALUES; i++) {
+        unsigned char value[sizeof(double)] = {0};
+        const double sign = sc_random_bits(seed) & 1 ? -1 : 1;
+        if (!sc_format_is_integer(format))
+            sc_float_write(format, sign * sc_random_between(seed, size, 2 * size), value);
+        sc_buffer_append(pattern, value, format->block_bytes);
+    }
+}
+
+/* Repacked tiles lie one after another, so whole ones may be repeated too. */
+static shapecut_status draw_blocks(sc_buffers *buffers, const sc_format *format, bool repacked,
+                                   uint64_t *seed, sc_buffer *pattern) {
+    const size_t row_blocks = (size_t)PATTERN_TILES * format->tile_length / format->block_elements;
+    const size_t count = repacked ? format->tile_rows * row_blocks : PATTERN_BLOCKS;
+    sc_sample sample;
+    SC_TRY(sc_buffers_sample(buffers, format, &sample));
+    for (size_t i = 0; i < count; i++)
+        sc_buffer_append(pattern, sample.blocks + sc_random_bits(seed) % sample.count * format->block_bytes,
+                         format->block_bytes);
+    if (!repacked)
+        return SHAPECUT_OK;
+    unsigned char *native = sc_allocate(pattern->size, 1);
+    memcpy(native, pattern->data, pattern->size);
+    const shapecut_status status =
+        sc_repack_on_host(buffers, format, format->tile_rows, row_blocks * format->block_bytes, native,
+                          (unsigned char *)pattern->data);
+    free(native);
+    return status;
+}
+
+static shapecut_status fill(sc_buffers *buffers, const sc_step_tensor *tensor, bool repacked,
+                            uint64_t *seed) {
+    sc_buffer pattern = {0};
+    shapecut_status status = SHAPECUT_OK;
+    if (sc_format_is_plain(&tensor->format) && !repacked)
+        draw_values(&tensor->format, seed, &pattern);
+    else
+        status = draw_blocks(buffers, &tensor->format, repacked, seed, &pattern);
+    if (status == SHAPECUT_OK)
+        status = sc_buffers_upload(buffers, &(sc_input){tensor->data, tensor->bytes, 1, tensor->bytes},
+                                   pattern.data, pattern.size);
+    sc_buffer_free(&pattern);
+    return status;
+}
+
+static shapecut_status open_context(sc_buffers *buffers, sc_step_memory *memory) {
+    sc_formats formats = {0};
+    sc_pack_writer writer = {0};
+    const shapecut_status status = sc_generator_formats(buffers->generator, &formats);
+    if (status == SHAPECUT_OK)
+        sc_pack_writer_finish(&writer, &formats, &memory->formats);
+    sc_pack_writer_free(&writer);
+    free(formats.items);
+    SC_TRY(status);
+    SC_TRY(sc_buffers_open_context(buffers, &memory->context));
+    return shapecut_add_pack(memory->context, memory->formats.data, memory->formats.size);
+}
+
+static shapecut_status create(shapecut_context *context, const char *program, int64_t rows, int64_t length,
+                              shapecut_step **step) {
+    const shapecut_step_options options = {sizeof options, .program = program, .sequences = rows,
+                                           .context = length, .rows = rows};
+    return shapecut_step_create(context, &options, step);
+}
+
+static shapecut_status limit_length(const char *text, int64_t *length) {
+    sc_program program;
+    const shapecut_status status = sc_program_read(text, &program);
+    *length = *length < program.positions ? *length : program.positions;
+    sc_program_free(&program);
+    return status;
+}
+
+shapecut_status sc_step_memory_make(sc_buffers *buffers, const char *program, int64_t rows, int64_t length,
+                                    sc_step_memory *memory) {
+    SC_TRY(open_context(buffers, memory));
+    SC_TRY(limit_length(program, &length));
+    SC_TRY(create(memory->context, program, rows, length, &memory->owner));
+    SC_TRY(shapecut_step_allocate(memory->owner));
+    const shapecut_step *step = memory->owner;
+    uint64_t seed = 1;
+    for (size_t i = 0; i < step->program.tensor_count; i++) {
+        const sc_program_tensor *declared = &step->program.tensors[i];
+        if (declared->role == SHAPECUT_WEIGHT || declared->role == SHAPECUT_CACHE)
+            SC_TRY(fill(buffers, &step->tensors.items[i], declared->repacked, &seed));
+    }
+    return buffers->device->driver->synchronise(buffers->device, buffers->stream);
+}
+
+void sc_step_memory_free(sc_step_memory *memory) {
+    shapecut_step_destroy(memory->owner);
+    shapecut_close(memory->context);
+    sc_buffer_free(&memory->formats);
+    *memory = (sc_step_memory){0};
+}
+
+shapecut_status sc_step_memory_lend(const sc_step_memory *memory, shapecut_context *context,
+                                    shapecut_step **step) {
+    const shapecut_step *owner = memory->owner;
+    SC_TRY(create(context, owner->program.text, owner->sequences, owner->sizes[SC_HISTORY], step));
+    for (size_t i = 0; i < owner->program.tensor_count; i++) {
+        const sc_program_tensor *declared = &owner->program.tensors[i];
+        const shapecut_tensor tensor = sc_step_tensors_get(&owner->tensors, i);
+        if (declared->role != SHAPECUT_CONSTANT && declared->role != SHAPECUT_VIEW)
+            SC_TRY(shapecut_step_bind(*step, declared->name, &tensor));
+    }
+    return shapecut_step_allocate(*step);
+}
