@@ -131,6 +131,28 @@ Test(cmake, wrong_calls_are_refused_when_configuring) {
     }
 }
 
+/* The message is set in one library, and read from the other. */
+Test(cmake, the_installed_model_library_serves_cmake_and_pkg_config) {
+    test_need_program("pkg-config");
+    const char *example = test_source_path("examples/decode.c");
+    test_write("CMakeLists.txt",
+               test_text("cmake_minimum_required(VERSION 3.25)\nproject(engine C)\n"
+                         "find_package(shapecut REQUIRED)\nforeach(library model model_static)\n"
+                         "add_executable(${library} \"%s\")\n"
+                         "target_link_libraries(${library} shapecut::${library})\nendforeach()\n",
+                         example));
+    OK("cmake", "-G", "Ninja", "-B", "build", test_text("-DCMAKE_PREFIX_PATH=%s", install()));
+    build();
+    const char *script = "export PKG_CONFIG_PATH=$(dirname $(find moved -name shapecut-model.pc)) &&"
+                         "cc \"$0\" $(pkg-config --cflags --libs shapecut-model) -o build/configured "
+                         "-Wl,-rpath,$(pkg-config --variable=libdir shapecut)";
+    OK("sh", "-c", script, example);
+    test_write("config.json", "{");
+    static const char *const programs[] = {"build/model", "build/model_static", "build/configured"};
+    for (size_t i = 0; i < SC_COUNT(programs); i++)
+        ASSERT_EXIT(RUN(programs[i], "cpu", "step.pack", "config.json", "1", "1"), 1, "decode: config.json");
+}
+
 Test(cmake, the_archive_of_cpack_serves_pkg_config) {
     need_build_tools();
     test_need_program("pkg-config");

@@ -3,17 +3,21 @@
 
 #include <unistd.h>
 
-Test(library, it_exports_the_header_and_nothing_else) {
+static void expect_exports(const char *library, const char *header_path) {
     test_need_program("nm");
-    const char *header = test_read(test_source_path("runtime/include/shapecut.h"), NULL);
-    char *names =
-        ASSERT_EXIT(RUN("nm", "-D", "--defined-only", "-P", test_path("lib/libshapecut.so")), 0, "").out;
+    const char *header = test_read(test_source_path(header_path), NULL);
+    char *names = ASSERT_EXIT(RUN("nm", "-D", "--defined-only", "-P", test_path(library)), 0, "").out;
     size_t count = 0;
     for (const char *line = strsep(&names, "\n"); names; line = strsep(&names, "\n"), count++) {
         cr_assert(strncmp(line, "shapecut_", strlen("shapecut_")) == 0, "it exports %s", line);
         ASSERT_CONTAINS(header, test_text("%.*s(", (int)strcspn(line, " "), line));
     }
     cr_expect_eq(count, test_count(header, "\nSHAPECUT_API "));
+}
+
+Test(library, it_exports_the_header_and_nothing_else) {
+    expect_exports("lib/libshapecut.so", "runtime/include/shapecut.h");
+    expect_exports("lib/libshapecut-model.so", "modelfile/include/shapecut_model.h");
 }
 
 Test(library, it_needs_only_the_c_library) {
@@ -41,11 +45,14 @@ Test(library, it_cannot_print_or_end_the_process) {
         cr_expect_null(strstr(used, test_text(" %s@", forbidden[i])), "it uses %s", forbidden[i]);
 }
 
-Test(library, the_header_is_c99_and_cpp) {
-    const char *header = test_source_path("runtime/include/shapecut.h");
-    ASSERT_EXIT(RUN("cc", "-std=c99", "-Wall", "-pedantic-errors", "-fsyntax-only", "-xc", header), 0, "");
-    ASSERT_EXIT(RUN("c++", "-std=c++11", "-Wall", "-pedantic-errors", "-fsyntax-only", "-xc++", header), 0,
+Test(library, the_headers_are_c99_and_cpp) {
+    const char *header = test_source_path("modelfile/include/shapecut_model.h"); /* includes the other */
+    const char *folder = test_text("-I%s", test_source_path("runtime/include"));
+    ASSERT_EXIT(RUN("cc", "-std=c99", "-Wall", "-pedantic-errors", "-fsyntax-only", folder, "-xc", header), 0,
                 "");
+    ASSERT_EXIT(
+        RUN("c++", "-std=c++11", "-Wall", "-pedantic-errors", "-fsyntax-only", folder, "-xc++", header), 0,
+        "");
 }
 
 Test(library, the_example_runs_on_the_emulator) {

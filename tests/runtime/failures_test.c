@@ -1,4 +1,5 @@
 /* Each allocation and each call of a driver fails in turn, and what the drivers' rules ask of the library. */
+#include "tests/support/counter.h"
 #include "tests/support/fake.h"
 #include "tests/support/gpu.h"
 
@@ -254,6 +255,81 @@ Test(failures, a_launch_allocates_nothing) {
         shapecut_graph_destroy(graph);
         end_life(&run);
     }
+}
+
+/* ---- Steps ---- */
+
+Test(failures, any_allocation_of_a_step_may_fail) {
+    const shapecut_step_options options = {sizeof options, .program = test_counter_program(""), .context = 8};
+    life run = {.context = test_device_open("cpu")->context, .expected = SHAPECUT_ERROR_NO_MEMORY};
+    shapecut_sequence sequence = test_counter_request(2, 1);
+    shapecut_tensor sources[COUNTER_SOURCES];
+    for (size_t i = 0; i < COUNTER_SOURCES; i++) {
+        const test_counter_source source = test_counter_source_at(i);
+        sources[i].size = sizeof sources[i];
+        ASSERT_OK(shapecut_tensor_wrap(&sources[i], source.values, "f32", 2, source.shape));
+    }
+    for (int number = 0, left = 0; !left; number++) { /* the first life loads the kernels */
+        shapecut_step *step = NULL;
+        allocations.failing = number;
+        STEP(&run, shapecut_step_create(run.context, &options, &step));
+        STEP(&run, shapecut_step_allocate(step));
+        for (size_t i = 0; i < COUNTER_SOURCES; i++)
+            STEP(&run, shapecut_step_load(step, i, &sources[i], SHAPECUT_HOST_MEMORY, NULL));
+        STEP(&run, shapecut_step_generate(step, &sequence, 1, NULL, NULL));
+        left = allocations.failing;
+        allocations.failing = 0;
+        shapecut_step_destroy(step);
+        test_counter_expect(&sequence, 1);
+        cr_assert_eq(run.failures, number - (left != 0), "failure %d went unreported", number);
+    }
+    cr_expect_gt(run.failures, 20);
+}
+
+DEVICE_TEST(failures, a_device_without_room_for_a_step_says_what_takes_it) {
+    shapecut_step *step =
+        test_counter_create(device, (shapecut_step_options){.pages = 1 << 30, .page_size = 1 << 10});
+    allocations.failing = !device->is_gpu;
+    ASSERT_FAILS(shapecut_step_allocate(step), SHAPECUT_ERROR_NO_MEMORY,
+                 "of which the weights take 1536 and the caches 70368744177664");
+    shapecut_step_destroy(step);
+}
+
+/* The allocations that it takes to record so many ops, each of which adds 1 to a sum. */
+static size_t record_and_run_sums(const test_device *device, int count) {
+    sc_buffer program = {0};
+    sc_buffer_printf(&program, "step sums; version 1; vocabulary 1; positions 1\n"
+                               "constant one; type f32; dim 1; dim 1; values 1\n"
+                               "activation sum0; type f32; dim 1; dim 1\n");
+    for (int i = 1; i <= count; i++)
+        sc_buffer_printf(
+            &program,
+            "activation sum%d; type f32; dim 1; dim 1\nop add; part body; x sum%d; addend one; y sum%d\n", i,
+            i - 1, i);
+    shapecut_step *step =
+        test_counter_create(device, (shapecut_step_options){.program = test_keep(program.data)});
+    shapecut_graph *graph = NULL;
+    ASSERT_OK(shapecut_step_allocate(step));
+    ASSERT_OK(shapecut_graph_create(device->context, &graph));
+    const size_t before = allocations.made;
+    ASSERT_OK(shapecut_step_record(step, "body", 1, 1, graph));
+    const size_t made = allocations.made - before;
+    ASSERT_OK(shapecut_graph_finish(graph));
+    ASSERT_OK(shapecut_graph_launch(graph, NULL));
+    shapecut_tensor last = {.size = sizeof last};
+    float sum = 0;
+    ASSERT_OK(shapecut_step_tensor(step, test_text("sum%d", count), &last));
+    test_device_copy(device, &sum, last.data, sizeof sum);
+    cr_expect_eq(sum, (float)count);
+    shapecut_graph_destroy(graph);
+    shapecut_step_destroy(step);
+    return made;
+}
+
+DEVICE_TEST(failures, a_deep_steps_ops_share_their_plans) {
+    record_and_run_sums(device, 2); /* loads the kernels */
+    const size_t few = record_and_run_sums(device, 1000), many = record_and_run_sums(device, 16000);
+    cr_expect_leq(many - few, 3 * 15000, "%zu allocations, and then %zu", few, many);
 }
 
 /* ---- The drivers' rules ---- */
