@@ -1,5 +1,7 @@
 #include "autotune/measure/buffers.h"
 
+#include "autotune/measure/draw.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,6 +39,7 @@ void sc_buffers_close(sc_buffers *buffers) {
         free(buffers->samples.items[i].values);
     }
     free(buffers->samples.items);
+    sc_draw_sets_free(buffers->draws);
     for (int area = 0; area < SC_AREA_COUNT; area++)
         if (buffers->areas[area].memory)
             buffers->device->driver->release(buffers->device, buffers->areas[area].memory);

@@ -41,6 +41,7 @@ typedef struct sc_buffers {
         size_t bytes;
     } areas[SC_AREA_COUNT];
     SC_LIST(sc_sample) samples;
+    struct sc_draw_set *draws; /* that no fixture is using, the latest first */
 } sc_buffers;
 
 /* `device` is as in shapecut_options. Call sc_buffers_close whatever this returns. */

@@ -14,6 +14,7 @@ enum {
     WANTED_OUTPUTS = 1 << 18, /* in all the independent rows that the reference sees */
     MOST_SEEN = 1 << 23,      /* elements of an output, which Lua must hold and work out */
     LARGEST_VALUE = 4,
+    KEPT_SETS = 12, /* enough for the ops of a step at three batches */
 };
 
 /* ---- Sizes ---- */
@@ -252,4 +253,42 @@ void sc_draw_free(sc_draw *draw) {
         free(draw->changes[i].items);
     }
     *draw = (sc_draw){0};
+}
+
+/* ---- Sets ---- */
+
+static sc_draw_set **kept_sets(sc_buffers *buffers) {
+    return buffers->owner ? &buffers->owner->draws : &buffers->draws;
+}
+
+sc_draw_set *sc_draw_set_take(sc_buffers *buffers, const sc_problem *problem, size_t count) {
+    for (sc_draw_set **link = kept_sets(buffers); *link; link = &(*link)->older) {
+        sc_draw_set *set = *link;
+        if (set->count == count && !sc_problem_mismatch(&set->problem, problem)) {
+            *link = set->older;
+            return set;
+        }
+    }
+    sc_draw_set *made = sc_allocate(1, sizeof *made);
+    *made = (sc_draw_set){*problem, sc_allocate(count, sizeof(sc_draw)), .count = count};
+    return made;
+}
+
+void sc_draw_set_give_back(sc_buffers *buffers, sc_draw_set *set) {
+    set->older = *kept_sets(buffers);
+    *kept_sets(buffers) = set;
+    for (int kept = 1; set->older && kept < KEPT_SETS; kept++)
+        set = set->older;
+    sc_draw_sets_free(set->older);
+    set->older = NULL;
+}
+
+void sc_draw_sets_free(sc_draw_set *set) {
+    for (sc_draw_set *older = NULL; set; set = older) {
+        older = set->older;
+        for (size_t i = 0; i < set->count; i++)
+            sc_draw_free(&set->items[i]);
+        free(set->items);
+        free(set);
+    }
 }

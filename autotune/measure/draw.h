@@ -44,4 +44,20 @@ shapecut_status sc_draw_make(sc_buffers *buffers, const sc_facts *facts, const s
                              size_t number, sc_draw *draw);
 void sc_draw_free(sc_draw *draw);
 
+/* A problem's draws, each of which is made when it is first used. */
+typedef struct sc_draw_set {
+    sc_problem problem;
+    sc_draw *items;
+    size_t count;
+    struct sc_draw_set *older;
+} sc_draw_set;
+
+/* A reference in Lua can take seconds, and a search keeps coming back to its problems. So the buffers keep
+ * the last few sets that were given back, and a problem gets its own again. */
+sc_draw_set *sc_draw_set_take(sc_buffers *buffers, const sc_problem *problem, size_t count);
+void sc_draw_set_give_back(sc_buffers *buffers, sc_draw_set *set);
+
+/* Frees the older ones too. */
+void sc_draw_sets_free(sc_draw_set *set);
+
 #endif

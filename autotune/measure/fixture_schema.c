@@ -18,7 +18,7 @@ typedef struct {
     sc_draw_sizes sizes;
     sc_input inputs[SC_MAX_OPERANDS];
     int operand_of[SC_MAX_OPERANDS]; /* each output */
-    sc_draw *draws;                  /* each made when first used */
+    sc_draw_set *draws;
     const sc_draw *current;
     bool pads;
     placing placing;
@@ -65,15 +65,14 @@ static shapecut_status prepare(sc_fixture *fixture) {
     state->pads = bytes <= MOST_PADDED_BYTES;
     if (state->pads && fixture->draws < 2)
         fixture->draws = 2;
-    state->draws = sc_allocate(fixture->draws, sizeof *state->draws);
+    state->draws = sc_draw_set_take(fixture->buffers, &fixture->problem, fixture->draws);
     return SHAPECUT_OK;
 }
 
 static void release(sc_fixture *fixture) {
     schema_state *state = fixture->state;
-    for (size_t i = 0; state->draws && i < fixture->draws; i++)
-        sc_draw_free(&state->draws[i]);
-    free(state->draws);
+    if (state->draws)
+        sc_draw_set_give_back(fixture->buffers, state->draws);
     free(state);
 }
 
@@ -98,7 +97,7 @@ static shapecut_status upload(const sc_fixture *fixture, int index, const unsign
 static shapecut_status draw(sc_fixture *fixture, size_t number, bool hard) {
     schema_state *state = fixture->state;
     state->placing = !hard || !state->pads ? DENSE : number % 2 ? MISALIGNED : PADDED;
-    sc_draw *wanted = &state->draws[number];
+    sc_draw *wanted = &state->draws->items[number];
     const bool is_new = wanted != state->current;
     if (!wanted->made) {
         sc_draw_free(wanted);

@@ -164,6 +164,8 @@ static shapecut_status prepare_sequence(measurer *state, const sc_message *reque
     if (json_equal(state->cycle_request, request->fields))
         return SHAPECUT_OK;
     forget_cycle(state);
+    state->prepared = false;
+    sc_fixture_free(&state->fixture); /* so that the cycle gets its draws */
     const json_t *problems = json_object_get(request->fields, "problems");
     const json_t *launches = json_object_get(request->fields, "launches");
     for (size_t i = 0; i < json_array_size(problems); i++)
