@@ -1,9 +1,25 @@
-/* Model files, all the way to their shape lists. */
+/* Model files, all the way to their shape lists and steps. */
 #include "tests/fuzz/fuzz.h"
 
 #include "gen/shapes/model.h"
+#include "gen/step/model_step.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+/* Far fewer models have a step than a shape list, so this does not decide the outcome. */
+static void make_step(sc_generator *generator, const char *path, const char *mix) {
+    const sc_step_options options = {.mix = mix, .batches = {.items = (int64_t[]){1}, .count = 1}};
+    sc_model_step step = {0};
+    sc_sequences sequences = {0};
+    const shapecut_status status = sc_model_step_make(generator, path, &options, &step, &sequences);
+    fuzz_require(status == SHAPECUT_OK || !strstr(shapecut_last_error(), ".lua:"),
+                 "a model is refused by name, and not by a fault in a template");
+    for (size_t i = 0; i < sequences.count; i++)
+        sc_sequence_free(&sequences.items[i]);
+    free(sequences.items);
+    sc_model_step_free(&step);
+}
 
 /* The options follow from the length, so that the input is a plain file. */
 static shapecut_status list_model(const char *name, const char *data, size_t size) {
@@ -12,6 +28,7 @@ static shapecut_status list_model(const char *name, const char *data, size_t siz
         fuzz_require(sc_generator_open(NULL, &generator) == SHAPECUT_OK, "the templates are there");
     const sc_model_options options = {.fuse = size & 1, .ranks = size & 2 ? 2 : 1};
     const char *path = fuzz_write(name, data, size);
+    make_step(generator, path, size & 4 ? "q4_k_m" : NULL);
     sc_shapes shapes = {0};
     sc_strings notes = {0};
     const shapecut_status status = sc_model_shapes(generator, path, &options, &shapes, &notes);

@@ -1,5 +1,6 @@
 /* tests/fixtures/consumer, built in each of the ways that a user's project takes shapecut. */
 #include "tests/support/model.h"
+#include "tests/support/reverser.h"
 
 #include "autotune/db/database.h"
 
@@ -113,12 +114,25 @@ Test(cmake, a_git_url_serves) {
     expect_own_kernels();
 }
 
+Test(cmake, an_embedded_step_decodes_and_follows_its_config) {
+    const char *prefix = test_text("-DCMAKE_PREFIX_PATH=%s", install()),
+               *model = test_reverser_with("model", "");
+    OK("cmake", "-G", "Ninja", "-S", test_source_path("tests/fixtures/step_consumer"), "-B", "build", prefix,
+       test_text("-DMODEL=%s", model), test_text("-DSHAPECUT_CACHE=%s", test_path("cache")));
+    cr_assert_eq(build(), 1);
+    cr_expect_str_eq(OK("build/engine", model).out, REVERSER_ANSWER);
+    test_write("model/generation_config.json", "{\"eos_token_id\": 4}");
+    cr_assert_eq(build(), 1);
+    cr_expect_str_eq(OK("build/engine", model).out, "9,5,1,4\n");
+}
+
 Test(cmake, wrong_calls_are_refused_when_configuring) {
     static const char *const faults[][2] = {
         {"app SHAPES none.csv ARCHS cpu", "SHAPES names"},
         {"app SHAPES CMakeLists.txt", "needs ARCHS"},
         {"app SHAPE CMakeLists.txt ARCHS cpu", "does not know 'SHAPE"},
         {"app MODEL ARCHS cpu", "needs a value after MODEL"},
+        {"app STEP SHAPES CMakeLists.txt ARCHS cpu", "STEP needs one MODEL"},
         {"other SHAPES CMakeLists.txt ARCHS cpu", "'other' is no target"},
     };
     const char *prefix = test_text("-DCMAKE_PREFIX_PATH=%s", install());

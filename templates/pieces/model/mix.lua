@@ -53,9 +53,16 @@ function mix.find(name, refuse)
     local function fits(format, k)
         return formats[format] and k % formats[format].block_elements == 0 and format
     end
+    local noted = {}
     return function(role, layer, k, model)
         local wanted = MIXES[name] and MIXES[name](role, layer, model) or name
-        return fits(wanted, k) or fits(FALLBACKS[wanted], k) or model.dtype
+        local format = fits(wanted, k) or fits(FALLBACKS[wanted], k) or model.dtype
+        local note = format ~= wanted and ("rows of %d are not whole blocks of %s, so they are in %s"):format(k, wanted, format)
+        if note and not noted[note] then
+            noted[note] = true
+            table.insert(model.notes, note)
+        end
+        return format
     end
 end
 
