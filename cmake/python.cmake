@@ -12,7 +12,7 @@ set(package ${PROJECT_BINARY_DIR}/python/shapecut)
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
 add_library(shapecut-native MODULE ${native_sources})
 target_compile_definitions(shapecut-native PRIVATE Py_LIMITED_API=0x030A0000)
-target_link_libraries(shapecut-native PRIVATE Python::Module shapecut-static)
+target_link_libraries(shapecut-native PRIVATE Python::Module shapecut-model-static shapecut-hidden-jansson)
 # Its copy of the runtime must not meet a libshapecut.so that the process also has.
 target_link_options(shapecut-native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(shapecut-native PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so

@@ -25,10 +25,14 @@ typedef struct {
 /* None, or NULL with the exception that suits the status. */
 PyObject *sc_py_result(shapecut_status status);
 
+/* A shape or its strides, as a tuple. */
+PyObject *sc_py_sizes(const int64_t *sizes, int64_t count);
+
 /* Converters for PyArg_ParseTuple's "O&". */
 int sc_py_context(PyObject *object, void *context);
 int sc_py_address(PyObject *object, void *address);
 int sc_py_plan(PyObject *object, void *plan);
+int sc_py_step(PyObject *object, void *step);
 /* A shapecut_tensor, from (address, type, shape, strides). */
 int sc_py_tensor(PyObject *object, void *result);
 /* An sc_py_call, from a dict of such tuples and of numbers. */
@@ -43,6 +47,7 @@ int sc_py_arguments(PyObject *object, void *result);
         return sc_py_result(outcome);                \
     } while (0)
 
-extern PyMethodDef sc_py_op_methods[], sc_py_linear_methods[], sc_py_memory_methods[], sc_py_graph_methods[];
+extern PyMethodDef sc_py_op_methods[], sc_py_linear_methods[], sc_py_memory_methods[], sc_py_graph_methods[],
+    sc_py_step_methods[], sc_py_generate_methods[];
 
 #endif

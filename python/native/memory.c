@@ -17,6 +17,16 @@ int sc_py_tensor(PyObject *object, void *result) {
     return !PyErr_Occurred();
 }
 
+PyObject *sc_py_sizes(const int64_t *sizes, int64_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *size = PyLong_FromLongLong(sizes[i]);
+        if (!size || PyTuple_SetItem(tuple, i, size))
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
 static PyObject *allocate(PyObject *, PyObject *args) {
     shapecut_context *context = NULL;
     shapecut_tensor tensor;

@@ -52,14 +52,8 @@ static PyObject *describe_operand(const shapecut_plan *plan, const sc_py_call *c
         shapecut_describe_operand(plan, call->arguments, call->count, index, &operand);
     if (status)
         return sc_py_result(status);
-    PyObject *shape = PyTuple_New(operand.dims);
-    for (int i = 0; shape && i < operand.dims; i++) {
-        PyObject *extent = PyLong_FromLongLong(operand.shape[i]);
-        if (!extent || PyTuple_SetItem(shape, i, extent))
-            Py_CLEAR(shape);
-    }
     return Py_BuildValue("siisN", operand.name, (int)operand.access, (int)operand.required, operand.type,
-                         shape);
+                         sc_py_sizes(operand.shape, operand.dims));
 }
 
 static PyObject *describe(PyObject *, PyObject *args) {

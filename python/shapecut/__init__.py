@@ -4,6 +4,7 @@ NumPy arrays run on the emulator, and PyTorch's GPU tensors on their device and 
 """
 
 from . import _native
+from ._decoder import Decoder
 from ._devices import explain, load_pack, override
 from ._gguf import load_gguf
 from ._graph import Graph
@@ -13,6 +14,7 @@ from ._tuning import tune
 
 __version__ = _native.version
 __all__ = [
+    "Decoder",
     "Graph",
     "Tensor",
     "accelerate",

@@ -107,7 +107,9 @@ class Graph:
         """
         if is_capturing(self._device):
             raise RuntimeError("a graph cannot be tuned during a capture; tune it first")
-        self._record_again(_specialise.tune(self._device, str(self).splitlines(), budget, trials))
+        launches = str(self).splitlines()
+        _specialise.check_tunable(launches)
+        self._record_again(_specialise.tune(self._device, _specialise.graph_work(launches), budget, trials))
         self._to_specialise = False
 
     def explain(self) -> str:
@@ -119,7 +121,7 @@ class Graph:
         refuse_tracers("Graph.run")
         if self._to_specialise and not is_capturing(self._device):
             self._to_specialise = False
-            if context := _specialise.specialise(self._device, str(self).splitlines()):
+            if context := _specialise.specialise(self._device, _specialise.graph_work(str(self).splitlines())):
                 self._record_again(context)
         if not self._finished:
             _native.graph_finish(self._graph)

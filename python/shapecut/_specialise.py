@@ -1,4 +1,4 @@
-"""Kernels for the exact problems of a graph: made by the tool, cached, and kept in a context of their own.
+"""Kernels for the exact problems of a graph or a step: made by the tool, cached, and kept in their own context.
 
 A graph's kernels may have been chosen by the time of its whole cycle. In the device's shared context they would also
 serve single calls, and other graphs, for which they are not the best.
@@ -9,14 +9,14 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import subprocess
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from . import _native
 from ._devices import Device
-from ._tuning import TOOL, limit_arguments, run_tool
+from ._tuning import TOOL, ask_tool, limit_arguments, run_tool
 
 TEMPLATES = TOOL.parent.parent / "share" / "shapecut" / "templates"
 MOST_PROBLEMS = 256  # of a sequence, for the tool
@@ -25,6 +25,14 @@ MOST_LAUNCHES = 4096  # that fit on a command line
 # Contexts stay open, since a CUDA graph that captured their kernels may outlive our graph.
 _contexts: dict[tuple[object, ...], _native.Context] = {}
 _without_compiler: set[str] = set()
+
+
+class Work(NamedTuple):
+    """What one pack is made for."""
+
+    kind: str  # "graph" or "step"
+    identity: str  # works with the same one may share a pack
+    arguments: list[str]  # that name its problems for the tool
 
 
 def is_wanted(device: Device, choice: bool | None) -> bool:
@@ -44,10 +52,14 @@ def _is_a_sequence(launches: Sequence[str]) -> bool:
     return len(launches) <= MOST_LAUNCHES and len(set(launches)) <= MOST_PROBLEMS
 
 
-def _pack_path(device: Device, launches: Sequence[str]) -> Path:
-    folder = device.pack_folder() / "graphs"
+def _pack_path(device: Device, work: Work) -> Path:
+    folder = device.pack_folder() / f"{work.kind}s"
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{hashlib.sha256(repr(list(launches)).encode()).hexdigest()[:16]}.pack"
+    return folder / f"{hashlib.sha256(work.identity.encode()).hexdigest()[:16]}.pack"
+
+
+def _pack_options(device: Device, pack: Path) -> list[str]:
+    return ["--device", device.runtime_name, "--no-general", "-o", str(pack)]
 
 
 def _database() -> Path:
@@ -61,24 +73,10 @@ def _is_current(pack: Path) -> bool:
     return pack.exists() and all(path.stat().st_mtime_ns <= pack.stat().st_mtime_ns for path in sources)
 
 
-def _build(device: Device, launches: Sequence[str], pack: Path) -> None:
+def _build(device: Device, work: Work, pack: Path) -> None:
     """The tool writes a pack by renaming, so no other process loads half of one."""
-    problems = [*launches, "--sequence"] if _is_a_sequence(launches) else sorted(set(launches))
     tunings = ["--db", str(_database())] if _database().exists() else []
-    command = [
-        str(TOOL),
-        "build",
-        *problems,
-        *tunings,
-        "--device",
-        device.runtime_name,
-        "--no-general",
-        "-o",
-        str(pack),
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise RuntimeError(result.stderr.strip().removeprefix("shapecut: "))
+    ask_tool(["build", *work.arguments, *tunings, *_pack_options(device, pack)])
 
 
 def _context_with(device: Device, pack: Path, takes_precedence: bool) -> _native.Context:
@@ -95,35 +93,45 @@ def _context_with(device: Device, pack: Path, takes_precedence: bool) -> _native
     return _contexts[key]
 
 
-def _specialised_context(device: Device, launches: Sequence[str]) -> _native.Context:
-    pack = _pack_path(device, launches)
+def _specialised_context(device: Device, work: Work) -> _native.Context:
+    pack = _pack_path(device, work)
     if _is_current(pack):
         try:
             return _context_with(device, pack, takes_precedence=False)
         except RuntimeError:
             pass  # it is damaged, and is made again
-    _build(device, launches, pack)
+    _build(device, work, pack)
     return _context_with(device, pack, takes_precedence=False)
 
 
-def specialise(device: Device, launches: Sequence[str]) -> _native.Context | None:
-    """A context with tuned, borrowed or default kernels for these problems; None, with a warning, if that fails."""
-    launches = [problem for problem in launches if _has_templates(problem)]
-    if not launches or device.name in _without_compiler:
+def specialise(device: Device, work: Work) -> _native.Context | None:
+    """A context with tuned, borrowed or default kernels for the work; None, with a warning, if that fails."""
+    if not work.arguments or device.name in _without_compiler:
         return None
     try:
-        return _specialised_context(device, launches)
-    except (RuntimeError, OSError) as error:
+        return _specialised_context(device, work)
+    except (RuntimeError, ValueError, OSError) as error:
         if "there is no compiler" in str(error):
             _without_compiler.add(device.name)
         advice = "SHAPECUT_SPECIALISE=0 turns this off"
-        message = f"a graph's kernels could not be specialised, so it may run slower ({advice}): {error}"
+        message = f"a {work.kind}'s kernels could not be specialised, so it may run slower ({advice}): {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
         return None
 
 
-def tune(device: Device, launches: Sequence[str], budget: float | None, trials: int | None) -> _native.Context:
-    """Tunes the problems in sequence, and gives a context with the winners."""
+def tune(device: Device, work: Work, budget: float | None, trials: int | None) -> _native.Context:
+    """Gives a context with the winners."""
+    pack = _pack_path(device, work)
+    run_tool(["tune", *work.arguments, *_pack_options(device, pack), *limit_arguments(budget, trials)])
+    return _context_with(device, pack, takes_precedence=True)
+
+
+def graph_work(launches: Sequence[str]) -> Work:
+    known = [problem for problem in launches if _has_templates(problem)]
+    return Work("graph", repr(known), [*known, "--sequence"] if known and _is_a_sequence(known) else sorted(set(known)))
+
+
+def check_tunable(launches: Sequence[str]) -> None:
     known = [problem for problem in launches if _has_templates(problem)]
     if not known:
         raise ValueError("the graph has no op that the tool can tune")
@@ -132,7 +140,3 @@ def tune(device: Device, launches: Sequence[str], budget: float | None, trials: 
     if unknown := sorted(set(launches) - set(known)):
         message = f"the graph is tuned without these, whose templates are a plug-in's: {'; '.join(unknown)}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
-    pack = _pack_path(device, known)
-    options = ["--sequence", "--device", device.runtime_name, "--no-general", "-o", str(pack)]
-    run_tool(["tune", *known, *options, *limit_arguments(budget, trials)])
-    return _context_with(device, pack, takes_precedence=True)

@@ -80,4 +80,17 @@ def run_tool(arguments: list[str]) -> None:
             sys.stderr.write(line)
             lines.append(line)
     if tool.returncode:
-        raise (ValueError if tool.returncode == BAD_INPUT else RuntimeError)("".join(lines[-10:]).strip())
+        raise _error(tool.returncode, "".join(lines[-10:]))
+
+
+def ask_tool(arguments: list[str]) -> tuple[str, list[str]]:
+    """Runs the tool in silence, and gives its output and its notes."""
+    result = subprocess.run([TOOL, *arguments], capture_output=True, text=True, errors="replace")
+    notes = [line.removeprefix("shapecut: ") for line in result.stderr.splitlines()]
+    if result.returncode:
+        raise _error(result.returncode, "\n".join(notes))
+    return result.stdout, notes
+
+
+def _error(status: int, message: str) -> Exception:
+    return (ValueError if status == BAD_INPUT else RuntimeError)(message.strip())
