@@ -1,6 +1,7 @@
 /* Step programs. Sizing their tensors and binding their ops trust what the reader has let through. */
 #include "tests/fuzz/fuzz.h"
 
+#include "gen/lua/generator.h"
 #include "runtime/step/outline.h"
 
 #include <string.h>
@@ -12,14 +13,15 @@ static shapecut_status visit(void *, const sc_problem *problem, const sc_program
     return SHAPECUT_OK;
 }
 
+/* The templates give the formats, and the ops that are not compiled into the library. */
 static shapecut_status outline(const sc_program *program) {
-    static const sc_format formats[] = {
-        {"bf16", 1, 2, .alignment = 2},
-        {"f32", 1, 4, .alignment = 4},
-        {"i32", 1, 4, .alignment = 4},
-        {"q8_0", 32, 34, 2, .tile_rows = 16, .tile_length = 256},
-    };
-    const sc_outliner outliner = {formats, SC_COUNT(formats), .visit = visit};
+    static sc_generator *generator;
+    static sc_formats formats;
+    if (!generator)
+        fuzz_require(sc_generator_open(NULL, &generator) == SHAPECUT_OK &&
+                         sc_generator_formats(generator, &formats) == SHAPECUT_OK,
+                     "the templates load");
+    const sc_outliner outliner = {formats.items, formats.count, .visit = visit};
     for (int i = 0; i < program->part_count; i++)
         SC_TRY(sc_outline_graph(program, program->parts[i], 3, 100, &outliner));
     return sc_outline_loading(program, &outliner);
