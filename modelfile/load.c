@@ -23,6 +23,9 @@ static shapecut_status check_setting(const shapecut_model *model, const shapecut
         SC_TRY(sc_setting_spell(value, found));
     if (wanted->value ? value && strcmp(found, wanted->value) == 0 : !value)
         return SHAPECUT_OK;
+    if (sc_setting_is_hashed(found) || (wanted->value && sc_setting_is_hashed(wanted->value)))
+        return sc_invalid("%s: %s is not as in the model that the step was made for" ADVICE, path,
+                          wanted->name);
     return sc_invalid("%s: %s is %s, but the step was made for a model in which it is %.80s" ADVICE, path,
                       wanted->name, found, wanted->value ? wanted->value : "absent");
 }

@@ -73,5 +73,6 @@ const json_t *sc_model_setting(const shapecut_model *model, const char *name);
  * false, null and plain short strings are themselves, and anything else is a hash. */
 enum { SC_SETTING_BYTES = 48 };
 shapecut_status sc_setting_spell(const json_t *value, char text[SC_SETTING_BYTES]);
+bool sc_setting_is_hashed(const char *spelling);
 
 #endif

@@ -9,6 +9,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#define HASHED "hash:"
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-"
 
 const json_t *sc_model_setting(const shapecut_model *model, const char *name) {
@@ -50,9 +51,13 @@ shapecut_status sc_setting_spell(const json_t *value, char text[SC_SETTING_BYTES
     if (length && length < SC_SETTING_BYTES && strspn(word, PLAIN) == length)
         memcpy(text, word, length + 1);
     else
-        snprintf(text, SC_SETTING_BYTES, "hash:%016" PRIx64, (uint64_t)XXH3_64bits(dumped, strlen(dumped)));
+        snprintf(text, SC_SETTING_BYTES, HASHED "%016" PRIx64, (uint64_t)XXH3_64bits(dumped, strlen(dumped)));
     free(dumped);
     return SHAPECUT_OK;
+}
+
+bool sc_setting_is_hashed(const char *spelling) {
+    return strncmp(spelling, HASHED, strlen(HASHED)) == 0;
 }
 
 /* ---- Stop tokens ---- */
