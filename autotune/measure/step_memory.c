@@ -8,7 +8,6 @@
 #include "runtime/step/step.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Primes, so that the rows of a matrix differ. */
 enum { PATTERN_VALUES = 16381, PATTERN_BLOCKS = 1021, PATTERN_TILES = 61 };
@@ -38,12 +37,12 @@ static shapecut_status draw_blocks(sc_buffers *buffers, const sc_format *format,
                          format->block_bytes);
     if (!repacked)
         return SHAPECUT_OK;
-    unsigned char *native = sc_allocate(pattern->size, 1);
-    memcpy(native, pattern->data, pattern->size);
+    sc_buffer native = {0};
+    sc_buffer_append(&native, pattern->data, pattern->size);
     const shapecut_status status =
-        sc_repack_on_host(buffers, format, format->tile_rows, row_blocks * format->block_bytes, native,
-                          (unsigned char *)pattern->data);
-    free(native);
+        sc_repack_on_host(buffers, format, format->tile_rows, row_blocks * format->block_bytes,
+                          (unsigned char *)native.data, (unsigned char *)pattern->data);
+    sc_buffer_free(&native);
     return status;
 }
 

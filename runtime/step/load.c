@@ -130,7 +130,7 @@ static shapecut_status load_chunks(transfer *job) {
     const uint64_t unit = loading->repacks ? loading->to->tile_rows : 1;
     const uint64_t row_bytes = larger(larger(sc_format_bytes(loading->from, loading->length),
                                              sc_format_bytes(loading->to, loading->length)),
-                                      loading->addend != 0 ? (uint64_t)loading->length * sizeof(float) : 0);
+                                      loading->addend != 0 ? (uint64_t)loading->length * sizeof(float) : 1);
     const int64_t most = (int64_t)larger(job->step->chunk_bytes / row_bytes / unit * unit, unit);
     job->half = sc_step_align((uint64_t)(loading->rows < most ? loading->rows : most) * row_bytes);
     SC_TRY(reserve_staging(job->step, 2 * job->half + sizeof(float)));

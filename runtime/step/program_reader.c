@@ -10,11 +10,11 @@
 
 #define FOR_EACH_FIELD(rest) for (sc_field field; sc_field_next(&(rest), "is ", &field);)
 
-/* The arrays that have at most one item for each line are allocated whole, and so never move. */
+/* The tensors are allocated whole, one for each line, since the tree of names points at them. */
 typedef struct {
     sc_program *program;
     size_t line;
-    size_t source_room, argument_room, value_room;
+    size_t setting_room, op_room, source_room, argument_room, value_room;
 } reader;
 
 static shapecut_status read_whole(const sc_field *field, int64_t least, int64_t most, int64_t *whole) {
@@ -103,12 +103,15 @@ static shapecut_status read_step(sc_program *program, const char *name, char *re
     return SHAPECUT_OK;
 }
 
-static shapecut_status read_setting(sc_program *program, const char *name, char *rest) {
+static shapecut_status read_setting(reader *in, const char *name, char *rest) {
+    sc_program *program = in->program;
     sc_field field;
     SC_TRY(check_name(name));
     if (!sc_field_next(&rest, "is ", &field) || rest ||
         !(sc_field_is(&field, "is") || sc_field_is(&field, "absent")))
         return sc_invalid("it needs one field: 'is VALUE' or 'absent'");
+    SC_TRY(sc_make_room((void **)&program->settings, &in->setting_room, program->setting_count + 1,
+                        sizeof *program->settings));
     program->settings[program->setting_count++] =
         (sc_program_setting){name, sc_field_is(&field, "is") ? field.value : NULL};
     return SHAPECUT_OK;
@@ -285,6 +288,7 @@ static shapecut_status read_op(reader *in, const char *problem, char *rest) {
     }
     if (op.part == SC_NONE)
         return sc_invalid("it needs the field 'part'");
+    SC_TRY(sc_make_room((void **)&program->ops, &in->op_room, program->op_count + 1, sizeof op));
     program->ops[program->op_count++] = op;
     return SHAPECUT_OK;
 }
@@ -298,7 +302,7 @@ static shapecut_status read_declaration(reader *in, const sc_field *head, char *
     if (sc_field_is(head, "step"))
         return read_step(in->program, head->value, rest);
     if (sc_field_is(head, "setting"))
-        return read_setting(in->program, head->value, rest);
+        return read_setting(in, head->value, rest);
     if (sc_field_is(head, "op"))
         return read_op(in, head->value, rest);
     return role == SC_NONE ? sc_field_refuse(head) : read_tensor(in, (shapecut_role)role, head->value, rest);
@@ -330,11 +334,7 @@ static shapecut_status allocate(const char *text, sc_program *program) {
     program->text = strdup(text);
     program->pieces = strdup(text);
     program->tensors = calloc(lines, sizeof *program->tensors);
-    program->settings = calloc(lines, sizeof *program->settings);
-    program->ops = calloc(lines, sizeof *program->ops);
-    if (!program->text || !program->pieces || !program->tensors || !program->settings || !program->ops)
-        return sc_no_memory();
-    return SHAPECUT_OK;
+    return program->text && program->pieces && program->tensors ? SHAPECUT_OK : sc_no_memory();
 }
 
 shapecut_status sc_program_read(const char *text, sc_program *program) {

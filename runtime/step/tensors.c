@@ -44,12 +44,13 @@ static shapecut_status size_view(const sc_step_tensors *tensors, const sc_progra
 static shapecut_status size_tensor(const sc_step_tensors *tensors, const sc_program_tensor *declared,
                                    const int64_t *sizes, sc_step_tensor *tensor) {
     uint64_t elements = 0;
+    int64_t last = 0;
     for (int i = 0; i < declared->dims; i++) {
         const sc_extent *extent = &declared->shape[i];
-        tensor->shape[i] = extent->size == SC_NONE ? extent->number : sizes[extent->size];
+        last = tensor->shape[i] = extent->size == SC_NONE ? extent->number : sizes[extent->size];
     }
     SC_TRY(sc_shape_check(declared->dims, tensor->shape, &elements));
-    SC_TRY(sc_format_check_length(&tensor->format, "the last dimension", tensor->shape[declared->dims - 1]));
+    SC_TRY(sc_format_check_length(&tensor->format, "the last dimension", last));
     for (int64_t i = declared->dims - 1, stride = 1; i >= 0; stride *= tensor->shape[i--])
         tensor->strides[i] = stride;
     tensor->bytes = sc_format_bytes(&tensor->format, (int64_t)elements);

@@ -329,7 +329,7 @@ static size_t record_and_run_sums(const test_device *device, int count) {
 DEVICE_TEST(failures, a_deep_steps_ops_share_their_plans) {
     record_and_run_sums(device, 2); /* loads the kernels */
     const size_t few = record_and_run_sums(device, 1000), many = record_and_run_sums(device, 16000);
-    cr_expect_leq(many - few, 3 * 15000, "%zu allocations, and then %zu", few, many);
+    cr_expect_leq(many - few, 3UL * 15000, "%zu allocations, and then %zu", few, many);
 }
 
 /* ---- The drivers' rules ---- */

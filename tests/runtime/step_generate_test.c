@@ -219,7 +219,8 @@ DEVICE_TEST(step, a_token_a_position_or_a_page_out_of_range_raises_a_flag_and_sp
 
 DEVICE_TEST(step, a_loop_reports_a_flag_that_a_kernel_raised) {
     char *program = (char *)test_counter_program("");
-    memcpy(strstr(program, "dim 16; dim 16; from embed f32 16"), "dim 12; dim 16; from embed f32 12", 33);
+    strstr(program, "16; dim 16; from embed")[1] = '2'; /* a table of 12 rows */
+    strstr(program, "16\nweight head")[1] = '2';
     shapecut_step *step = test_counter_create(device, SIZES(.program = program));
     ASSERT_OK(shapecut_step_allocate(step));
     for (size_t i = 0; i < 2; i++) { /* binding a weight to its own memory counts as loading it */
