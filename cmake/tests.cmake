@@ -11,7 +11,7 @@ add_executable(shapecut-tests ${test_sources})
 target_include_directories(shapecut-tests SYSTEM PRIVATE ${CRITERION_INCLUDE_DIR})
 target_link_libraries(shapecut-tests PRIVATE shapecut-core shapecut-static ${CRITERION_LIBRARY})
 add_dependencies(shapecut-tests shapecut-tool shapecut shapecut-model example-linear-cpu example-feed-forward
-                 example-decode)
+                 example-decode shapecut-model-static)
 if(CUDA_INCLUDE_DIR)
     target_include_directories(shapecut-tests SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
     target_compile_definitions(shapecut-tests PRIVATE SC_CUDA_INCLUDE_DIR="${CUDA_INCLUDE_DIR}")

@@ -51,8 +51,9 @@ static shapecut_status size_tensor(const sc_step_tensors *tensors, const sc_prog
     }
     SC_TRY(sc_shape_check(declared->dims, tensor->shape, &elements));
     SC_TRY(sc_format_check_length(&tensor->format, "the last dimension", last));
-    for (int64_t i = declared->dims - 1, stride = 1; i >= 0; stride *= tensor->shape[i--])
-        tensor->strides[i] = stride;
+    int64_t stride = (int64_t)elements;
+    for (int i = 0; i < declared->dims; i++)
+        tensor->strides[i] = stride /= tensor->shape[i];
     tensor->bytes = sc_format_bytes(&tensor->format, (int64_t)elements);
     if (declared->role == SHAPECUT_CONSTANT && tensor->bytes != elements * sizeof(sc_constant))
         return sc_invalid("a pack gives %s another size than 4 bytes", declared->type);

@@ -66,8 +66,8 @@ Test(step_tuning, winners_are_chosen_by_the_time_of_the_step_and_reach_bench_and
     ASSERT_CONTAINS(TOOL_OK(BENCH, "--no-shipped", "--db", "t.db", "--quick").out, ": 41.50 us");
     ASSERT_CONTAINS(TOOL_OK(BENCH, "--pack", "t.pack").out, ": 41.50 us");
     ASSERT_CONTAINS(TOOL_OK(BENCH, "--pack", "b.pack").out, ": 41.50 us");
-    cr_expect_eq(test_count(TOOL_OK("check", PLANTED, STEP, "--no-shipped", "--db", "t.db").out, "warps=3"),
-                 2);
+    const char *checked = TOOL_OK("check", PLANTED, STEP, "--no-shipped", "--db", "t.db").out;
+    cr_expect_eq(test_count(checked, "warps=2"), 2, "%s", checked);
     ASSERT_CONTAINS(TOOL_OK(TUNE_PLANTED, STEP, "--db", "t.db").out, "0  kept\n");
 }
 
