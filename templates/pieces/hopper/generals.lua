@@ -27,11 +27,12 @@ local function add(list, target, kind, rule, cuts)
     local quantised = kind.format.codes
     for _, cut in ipairs(cuts) do
         local when = { { "batch", least = rule.least_batch }, table.unpack(rule.when or {}) }
+        when[#when + 1] = rule.most_batch and { "batch", most = rule.most_batch }
         when[#when + 1] = cut.most and { "n", most = cut.most * target.sm_count }
         table.insert(list, {
             pattern = kind.with(rule.fusions):gsub(" out=%*", ""), priority = rule.priority or 15, when = when,
             parameters = {
-                batch = quantised and 32 or 64, slices = quantised and 4 or math.min(2, 128 // cut.rows),
+                batch = rule.most_batch or quantised and 32 or 64, slices = quantised and 4 or math.min(2, 128 // cut.rows),
                 rows = cut.rows, k_blocks = cut.k_blocks, row_blocks = target.has.multicast and cut.row_blocks or 1,
                 k_groups = target.has.wgmma and cut.k_groups or 1, batch_blocks = 1,
                 resident = cut.resident or target.shared_bytes_per_sm >= 200 << 10 and 2 or 1, early = 0, prefetch = 0,
@@ -41,13 +42,18 @@ local function add(list, target, kind, rule, cuts)
 end
 
 local function add_dense(list, target, kind)
-    -- Splitting so short a k would cost more than it gains.
-    local short = { { "k", most = 1024 } }
-    add(list, target, kind, { fusions = BARE, least_batch = 17, when = short }, { { most = 32, rows = 32, k_blocks = 1 } })
-    add(list, target, kind, { fusions = BARE, least_batch = 17 }, DENSE_CUTS)
-    -- Above batch 8, the short blocks of mma read too much x for a tall matrix with short rows.
-    local tall = { { "n", least = 32 * target.sm_count + 1 }, { "k", most = 2048 } }
-    add(list, target, kind, { fusions = BARE, least_batch = 9, when = tall, priority = 25 }, { table.unpack(DENSE_CUTS, 3) })
+    local short = { { "k", most = 1024 } } -- splitting so short a k would cost more than it gains
+    local tall = { "n", least = 32 * target.sm_count + 1 }
+    -- Above batch 8, the short blocks of mma read too much x for a tall matrix with short rows, and fill the SMs unevenly if
+    -- there are just over two for each.
+    add(list, target, kind, { fusions = BARE, least_batch = 9, most_batch = 16, when = { tall }, priority = 25 }, { DENSE_CUTS[3] })
+    local tall_and_short = { fusions = BARE, least_batch = 9, most_batch = 32, when = { tall, { "k", most = 2048 } }, priority = 25 }
+    add(list, target, kind, tall_and_short, { table.unpack(DENSE_CUTS, 3) })
+    -- TMA is slow to fill rows beyond the batch with zeros, so batches to 32 have kernels of their own.
+    for _, batches in ipairs({ { least_batch = 17, most_batch = 32 }, { least_batch = 17 } }) do
+        add(list, target, kind, merge(batches, { fusions = BARE, when = short }), { { most = 32, rows = 32, k_blocks = 1 } })
+        add(list, target, kind, merge(batches, { fusions = BARE }), DENSE_CUTS)
+    end
     add(list, target, kind, { fusions = NORMED, least_batch = 9 }, DENSE_CUTS)
     add(list, target, kind, { fusions = NORMED_AND_GATED, least_batch = 9 }, DENSE_GATED_CUTS)
 end
@@ -57,6 +63,7 @@ local function add_quantised(list, target, kind)
     add(list, target, kind, { fusions = BARE_ONCE, least_batch = 9 }, QUANTISED_CUTS)
     add(list, target, kind, { fusions = BARE_STEPWISE, least_batch = 5 }, usual and QUANTISED_STEPWISE_CUTS or QUANTISED_CUTS)
     if usual then
+        add(list, target, kind, { fusions = NORMED_AND_GATED, least_batch = 5, most_batch = 8 }, QUANTISED_GATED_CUTS)
         add(list, target, kind, { fusions = NORMED, least_batch = 5 }, QUANTISED_NORMED_CUTS)
         add(list, target, kind, { fusions = NORMED_AND_GATED, least_batch = 5 }, QUANTISED_GATED_CUTS)
     end
