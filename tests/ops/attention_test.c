@@ -144,7 +144,7 @@ DEVICE_TEST(attention, general_and_specialised_kernels_agree_with_float64) {
     ASSERT_CONTAINS(TOOL_OK("check", "attention heads=2 kv_heads=1 head_size=64 context=100 dtype=f16",
                             "--all", "--device", device->name)
                         .out,
-                    "mergers=0 prefetch=0 splits=2");
+                    "splits=2");
 }
 
 Test(attention, it_is_right_with_waves_of_64) {

@@ -65,7 +65,7 @@ local function default(job)
     end
     local config = { warps = warps, tiles = tiles, splits = splits_for(job, warps, tiles, 1), width = job.head_size, prefetch = 0 }
     config.mergers = mergers_for(job, warps, config.splits, MOST_MERGED // 2)
-    config.early = is_chained(job) and rounds(job, config) > 2 and 0 or 1
+    config.early = is_chained(job) and (rounds(job, config) > 2 and 0 or 2) or 1
     return config
 end
 
