@@ -75,7 +75,7 @@ static shapecut_status make_pack(const decode_options *options, sc_command *comm
     if (!problems.contexts && length_of(own) > USUAL_CONTEXT)
         problems.contexts = length;
     SC_TRY(sc_gather_problems(&problems, true, command));
-    SC_TRY(sc_command_overlay(command, options->tuned, SC_NAMED_ONLY, &command->overlay));
+    SC_TRY(sc_command_overlay(command, options->tuned, SC_READ_DEFAULT, &command->overlay));
     command->tunings = sc_overlay_source(&command->overlay);
     SC_TRY(sc_generator_target_of(command->generator, &own->context->device, &target));
     SC_TRY(compile_step(command, &target, &own->pack));

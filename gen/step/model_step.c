@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     const sc_model_step *step;
@@ -64,6 +65,11 @@ static shapecut_status list_problems(lister *own, sc_model_step *step, sc_sequen
     return sc_outline_loading(program, &outliner);
 }
 
+static bool starts_with_place(const char *message, const char *path) {
+    const size_t length = strlen(path);
+    return strncmp(message, path, length) == 0 && (message[length] == ':' || message[length] == '/');
+}
+
 shapecut_status sc_model_step_make(sc_generator *generator, const char *path, const sc_step_options *options,
                                    sc_model_step *step, sc_sequences *sequences) {
     SC_TRY(sc_model_open(path, &step->model));
@@ -77,7 +83,8 @@ shapecut_status sc_model_step_make(sc_generator *generator, const char *path, co
         status = list_problems(&own, step, sequences);
     sc_program_free(&own.program);
     free(own.formats.items);
-    return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", path);
+    const bool is_placed = status == SHAPECUT_OK || starts_with_place(shapecut_last_error(), path);
+    return is_placed ? status : sc_fail_at(status, "%s", path);
 }
 
 void sc_model_step_free(sc_model_step *step) {
