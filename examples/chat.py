@@ -20,7 +20,7 @@ FILES = ["*.json", "model*.safetensors", "*.jinja", "merges.txt", "tokenizer.mod
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Answers each line of its input.")
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--device", default="cuda", help="cpu is the emulator, which takes seconds for a token")
+    parser.add_argument("--device", default="cuda", help="cpu is the emulator, which is very slow")
     parser.add_argument("--weights", help="quantise to a format such as q8_0")
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--max-new-tokens", type=int, default=256)

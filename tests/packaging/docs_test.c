@@ -1,4 +1,4 @@
-/* Keeps the manual true: its links lead somewhere, and its two walks through an example work as printed. */
+/* Keeps the manual true: its links lead somewhere, and its walks through an example work as printed. */
 #include "tests/support/model.h"
 
 #include <ctype.h>
@@ -88,13 +88,18 @@ Test(docs, every_link_leads_to_a_file_and_a_heading) {
 /* ---- Code ---- */
 
 Test(docs, quoted_code_is_that_of_the_examples) {
-    static const char *const files[] = {"tutorial/main.c", "plugin/main.c", "plugin/ops/rms_norm.lua",
-                                        "plugin/families/rms_norm.lua", "plugin/families/rms_norm.cu.in"};
+    static const char *const files[] = {"tutorial/main.c",
+                                        "plugin/main.c",
+                                        "plugin/ops/rms_norm.lua",
+                                        "plugin/families/rms_norm.lua",
+                                        "plugin/families/rms_norm.cu.in",
+                                        "plugin/models/gemma.lua"};
     const char *examples = "";
     for (size_t i = 0; i < SC_COUNT(files); i++)
         examples = test_text("%s%s", examples, read_source(test_text("examples/%s", files[i])));
     examples = squeeze(examples, false);
-    char *pages = test_text("%s%s", read_source("docs/tutorial.md"), read_source("docs/ops.md"));
+    char *pages = test_text("%s%s%s", read_source("docs/tutorial.md"), read_source("docs/ops.md"),
+                            read_source("docs/architectures.md"));
     size_t count = 0;
     for (char *block = next_block(&pages); block; block = next_block(&pages))
         if (strstr(" c lua cuda ", test_text(" %s ", cut(&block, "\n")))) {
@@ -140,6 +145,10 @@ Test(docs, an_op_is_added_as_the_manual_says) {
     cr_expect_geq(follow(read_source("docs/ops.md"), false), 5);
 }
 
+Test(docs, an_architecture_is_added_as_the_manual_says) {
+    cr_expect_geq(follow(read_source("docs/architectures.md"), false), 2);
+}
+
 /* One small layer stands in for the tutorial's model, and so the numbers differ. */
 Test(docs, the_tutorial_can_be_followed) {
     enum { TABLE_BYTES = 2 * 80 * 32 };
@@ -157,7 +166,7 @@ Test(docs, the_tutorial_can_be_followed) {
     test_read(model, &header_bytes);
     cr_assert_eq(truncate(model, (off_t)header_bytes + TABLE_BYTES), 0);
     char *page = RUN("sed", "s/n=49152 k=576/n=80 k=32/", test_source_path("docs/tutorial.md")).out;
-    cr_expect_geq(follow(page, true), 9);
+    cr_expect_geq(follow(page, true), 13);
 }
 
 #endif
