@@ -206,8 +206,9 @@ static shapecut_status check_schema(const sc_generator *generator, const sc_op *
     return SHAPECUT_OK;
 }
 
-/* What is updated moves twice, and a workspace stays in the cache. */
-static double operand_bytes(const sc_signature *signature, const sc_values *values) {
+/* What is updated moves twice, unless it is sparse, and a workspace stays in the cache. */
+static double operand_bytes(const sc_facts *facts, const sc_values *values) {
+    const sc_signature *signature = &facts->signature;
     const sc_op *op = signature->problem.op;
     double total = 0;
     for (int i = 0; i < op->operand_count; i++) {
@@ -217,7 +218,7 @@ static double operand_bytes(const sc_signature *signature, const sc_values *valu
         double bytes = (double)signature->types[i].block_bytes / signature->types[i].block_elements;
         for (int j = 0; j < operand->rank; j++)
             bytes *= (double)sc_op_evaluate(op, &operand->shape[j], values);
-        total += operand->access == SHAPECUT_UPDATE ? 2 * bytes : bytes;
+        total += operand->access == SHAPECUT_UPDATE && !facts->operands[i].sparse ? 2 * bytes : bytes;
     }
     return total;
 }
@@ -231,7 +232,7 @@ shapecut_status sc_generator_facts(sc_generator *generator, const sc_problem *pr
     SC_TRY(sc_take_steps(&facts->signature, SC_AT_SIZES, true, &values));
     SC_TRY(ask(generator, (question){"facts", problem, .read = read_facts, .answer = facts}));
     if (facts->bytes < 0)
-        facts->bytes = operand_bytes(&facts->signature, &values);
+        facts->bytes = operand_bytes(facts, &values);
     return SHAPECUT_OK;
 }
 

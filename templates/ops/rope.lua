@@ -10,6 +10,13 @@ local rope = merge(require("pieces.attention.schema").of({ appends = true }), {
 
 table.insert(rope.derived, { name = "all_heads", is = "heads + kv_heads", c_type = "int" })
 
+---Of the cache, only the new position moves.
+---@param problem table
+---@return integer
+function rope.bytes(problem)
+    return 2 * 2 * problem.batch * (problem.heads + 2 * problem.kv_heads) * problem.head_size
+end
+
 ---Draw 0 has a row that is too long, and one that is idle.
 ---@param problem table
 ---@param data table

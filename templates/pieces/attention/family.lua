@@ -46,7 +46,8 @@ local function space(job)
     for _, warps in ipairs({ 1, 2, 4, 6, 8, 16 }) do
         for _, tiles in ipairs({ 1, 2, 4 }) do
             local one = splits_for(job, warps, tiles, 1)
-            for _, splits in ipairs({ 1, util.ceil_div(one, 2), one, splits_for(job, warps, tiles, 2), splits_for(job, warps, tiles, 4) }) do
+            local two, four = splits_for(job, warps, tiles, 2), splits_for(job, warps, tiles, 4)
+            for _, splits in ipairs({ 1, util.ceil_div(one, 2), one, two, four }) do
                 spaces[#spaces + 1] = {
                     warps = { warps }, tiles = { tiles }, splits = { splits }, width = { job.head_size },
                     mergers = { mergers_for(job, warps, splits, MOST_MERGED), mergers_for(job, warps, splits, MOST_MERGED // 4) },
@@ -58,14 +59,28 @@ local function space(job)
     return spaces
 end
 
+local function shared_bytes(target, warps, heads, width, appends)
+    return 4 * warps * heads * (width + 4) + (appends and (tile_heads(target) + 2) * (2 * width + 64) or 0)
+end
+
+local function can_prefetch(job, config)
+    return is_chained(job) and job.target.has.bulk_copy and job.context and rounds(job, config) > 1
+end
+
+-- A warp takes as many tiles as its registers hold, and an SM gets eight warps, unless fewer cover a block's positions in one round.
 local function default(job)
-    local warps, tiles = 4, 1
-    if job.head_size <= 128 and job.context > TILE * warps * splits_for(job, warps, 1, 1) then
-        tiles = 2
+    local tiles = job.head_size <= 64 and 4 or job.head_size <= 128 and 2 or 1
+    local splits = splits_for(job, 8, math.min(tiles, 2), 1)
+    local needed = util.ceil_div(job.context, TILE * tiles * splits)
+    local warps = (needed <= 4 or blocks_without_splits(job) > job.target.sm_count) and 4 or needed <= 6 and 6 or 8
+    while shared_bytes(job.target, warps, block_heads(job), job.head_size, true) > job.target.shared_bytes_per_block do
+        warps = warps // 2
     end
-    local config = { warps = warps, tiles = tiles, splits = splits_for(job, warps, tiles, 1), width = job.head_size, prefetch = 0 }
-    config.mergers = mergers_for(job, warps, config.splits, MOST_MERGED // 2)
-    config.early = is_chained(job) and (rounds(job, config) > 2 and 0 or 2) or 1
+    local config = { warps = warps, tiles = tiles, splits = splits, width = job.head_size }
+    local is_long = rounds(job, config) > 2
+    config.mergers = mergers_for(job, warps, splits, MOST_MERGED // 2)
+    config.prefetch = is_long and can_prefetch(job, config) and 1 or 0
+    config.early = is_chained(job) and (is_long and 0 or 2) or 1
     return config
 end
 
@@ -83,12 +98,13 @@ local function derive(job, config)
     local sharers = sharers_of(job, config, threads)
     local lane_rows, chunks = 64 // job.target.warp_width, config.width // 8
     local key_chunks, value_chunks = util.ceil_div(chunks, 4), util.ceil_div(chunks, job.target.warp_width // 4)
+    local tile_registers = 4 * key_chunks * lane_rows + 16 * value_chunks + 6
     return {
         threads = threads, sharers = sharers, merge_loads = math.min(MOST_MERGED, util.ceil_div(config.splits, sharers)),
         key_chunks = key_chunks, value_chunks = value_chunks,
         block_heads = block_heads(job), appends = job.problem.op == "rope_attention",
         -- The queries, a round's keys and values, the sums, and some for addresses and the softmax.
-        registers = 4 * key_chunks + config.tiles * (4 * key_chunks * lane_rows + 16 * value_chunks + 6) + 32 * value_chunks // lane_rows + 50,
+        registers = 4 * key_chunks + config.tiles * tile_registers + 32 * value_chunks // lane_rows + 50,
     }
 end
 
@@ -105,7 +121,7 @@ local function check(job, config)
     if config.splits == 1 and config.mergers > 0 then
         return nil, "one split needs no mergers"
     end
-    if config.prefetch == 1 and not (is_chained(job) and job.target.has.bulk_copy and job.context and rounds(job, config) > 1) then
+    if config.prefetch == 1 and not can_prefetch(job, config) then
         return nil, "only a chained kernel with more than one round, on a GPU with TMA, can prefetch"
     end
     if config.tiles > 1 and config.registers > 256 or config.threads * (math.min(config.registers, 255) - 8) > 65536 then
@@ -126,10 +142,6 @@ local function promising(job, config)
     return config.early > 0 or rounds(job, config) > 2 -- with fewer, the last loads are issued at once
 end
 
-local function shared_bytes(target, warps, heads, width, appends)
-    return 4 * warps * heads * (width + 4) + (appends and (tile_heads(target) + 2) * (2 * width + 64) or 0)
-end
-
 local function launch(job, config)
     return {
         threads = config.threads, registers = math.min(255, config.registers),
@@ -141,13 +153,16 @@ end
 
 local function generals(op, target)
     local list, appends = {}, op == "rope_attention"
-    local any = "heads=* kv_heads=* head_size=* batch=* context=* launch=* pages=* sinks=*" .. (appends and " rotary=* pairs=* norm=*" or "")
+    local any = "heads=* kv_heads=* head_size=* batch=* context=* launch=* pages=* sinks=*"
+    any = appends and any .. " rotary=* pairs=* norm=*" or any
     for _, dtype in ipairs({ "bf16", "f16" }) do
         for _, width in ipairs({ 64, 128, 256 }) do
             local warps = shared_bytes(target, 4, tile_heads(target), width, appends) <= target.shared_bytes_per_block and 4 or 2
             table.insert(list, {
                 pattern = ("%s %s dtype=%s"):format(op, any, dtype),
-                parameters = { warps = warps, tiles = width == 64 and 2 or 1, splits = 32, mergers = 4, early = 1, prefetch = 0, width = width },
+                parameters = {
+                    warps = warps, tiles = width == 64 and 2 or 1, splits = 32, mergers = 4, early = 1, prefetch = 0, width = width,
+                },
                 priority = 0,
             })
         end

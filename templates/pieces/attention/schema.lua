@@ -73,7 +73,7 @@ local function cache_part(options)
                 holds = "head_size > 0 && head_size <= 256 && head_size % 8 == 0",
                 message = "head_size={head_size} is not a multiple of 8 from 8 to 256",
             },
-            { holds = "pages || pools == batch", message = "without pages, k and v have a cache for each of the {batch} rows, not {pools}" },
+            { holds = "pages || pools == batch", message = "without pages, k and v need a cache for each of {batch} rows, not {pools}" },
             { holds = "pages || row_pages == 1", message = "row_pages={row_pages} needs pages" },
             { holds = "row_pages * capacity <= 1073741824", message = "a row has at most 2^30 positions" },
             aligned_rows("q"), aligned_rows("y"), aligned_heads("k"), aligned_heads("v"),
@@ -113,6 +113,7 @@ local SOFTMAX_PART = {
 }
 
 local NORMS = { none = 0, rms = 1, rms1p = 2 }
+local GAIN = { access = "read", type = "dtype", shape = { "head_size" }, layout = "dense", early = true, when = "norm != 'none'" }
 
 local ROPE_PART = {
     keys = {
@@ -126,8 +127,8 @@ local ROPE_PART = {
         { name = "new_v", access = "read", type = "dtype", shape = NEW },
         { name = "frequencies", access = "read", type = "f32", shape = { "rotary / 2" }, layout = "dense", early = true },
         { name = "divisors", access = "read", type = "f32", shape = { "rotary / 2" }, layout = "dense", early = true, optional = true },
-        { name = "q_gain", access = "read", type = "dtype", shape = { "head_size" }, layout = "dense", early = true, when = "norm != 'none'" },
-        { name = "k_gain", access = "read", type = "dtype", shape = { "head_size" }, layout = "dense", early = true, when = "norm != 'none'" },
+        merge(GAIN, { name = "q_gain" }),
+        merge(GAIN, { name = "k_gain" }),
     },
     derived = {
         {
