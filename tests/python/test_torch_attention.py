@@ -50,7 +50,7 @@ def test_a_bad_call_names_its_cause():
     q, k, v, lengths = operands("cpu", torch.bfloat16)
     with pytest.raises(ValueError, match="window is 0"):
         shapecut.attention(q, k, v, lengths, window=0)
-    with pytest.raises(ValueError, match="a cache for each of the 3 rows, not 2"):
+    with pytest.raises(ValueError, match="a cache for each of 3 rows, not 2"):
         shapecut.attention(q, k[:2], v[:2], lengths)
     with pytest.raises(ValueError, match="each head of k must be contiguous"):
         shapecut.attention(q, k.mT.contiguous().mT, v, lengths)
