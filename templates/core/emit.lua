@@ -110,7 +110,7 @@ function emit.source(chosen)
         code = code,
         header = render("core/header.cu.in", {
             problem = job.problem.text,
-            variant = variant.spell(family, merge(chosen.parameters, { carveout = chosen.carveout })),
+            variant = variant.spell_chosen(chosen),
             template = family.template, arch = target.arch, launch = launch,
         }),
     })

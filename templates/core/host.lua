@@ -99,7 +99,7 @@ function host.standings(problem, brief)
         end
         local chosen = served and variant.default(job, family)
         list[i] = merge(describe(family, whole), chosen and {
-            priority = family.priority(job), default = variant.spell(family, chosen.parameters),
+            priority = family.priority(job), default = variant.spell_chosen(chosen),
         } or { refusal = not served and reason or "none of its variants is valid" })
     end
     return list
@@ -218,7 +218,7 @@ function host.default(problem, brief)
     for _, family in ipairs(families) do
         local chosen = variant.default(job, family)
         if chosen then
-            return variant.spell(family, chosen.parameters)
+            return variant.spell_chosen(chosen)
         end
     end
     return false
@@ -231,13 +231,15 @@ function host.variants(problem, brief)
     local job, families = contenders(problem, brief)
     local list, listed = {}, {}
     local function add(chosen)
-        local text = chosen and variant.spell(chosen.family, chosen.parameters)
+        local text = chosen and variant.spell_chosen(chosen)
         if text and not listed[text] then
             list[#list + 1], listed[text] = text, true
         end
     end
     for _, family in ipairs(families) do
-        add(variant.default(job, family))
+        local chosen = variant.default(job, family)
+        add(chosen)
+        add(chosen and { family = family, parameters = chosen.parameters }) -- a carve-out may suit only a sequence
     end
     list.defaults = #list
     for _, family in ipairs(families) do

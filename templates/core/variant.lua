@@ -28,6 +28,12 @@ function variant.spell(family, parameters)
     return table.concat(words, " ")
 end
 
+---@param chosen Variant
+---@return string spelling with its carve-out
+function variant.spell_chosen(chosen)
+    return variant.spell(chosen.family, merge(chosen.parameters, { carveout = chosen.carveout }))
+end
+
 ---Whether the job has what the family needs, and the family takes it.
 ---@param job table
 ---@param family table
@@ -127,6 +133,16 @@ local function parse(text, op)
     return nil, ("'%s' is not a family of %s; there are %s"):format(name, op, table.concat(names, ", "))
 end
 
+-- Any variant may have a carve-out. It changes the launch and not the code, so its family never sees it,
+-- unless the family has a parameter of that name.
+local function take_carveout(family, parameters)
+    local carveout
+    if not family.parameters.carveout then
+        carveout, parameters.carveout = parameters.carveout, nil
+    end
+    return carveout
+end
+
 ---@param problem table
 ---@param target table
 ---@param text string as variant.spell writes it
@@ -137,12 +153,7 @@ function variant.resolve(problem, target, text)
     if not family then
         return nil, parameters
     end
-    -- Any variant may have a carve-out. It changes the launch and not the code, so its family never sees it,
-    -- unless the family has a parameter of that name.
-    local carveout
-    if not family.parameters.carveout then
-        carveout, parameters.carveout = parameters.carveout, nil
-    end
+    local carveout = take_carveout(family, parameters)
     if carveout and target.language ~= "cuda" then
         return nil, target.arch .. " has no carve-out"
     elseif carveout and carveout > 100 then
@@ -217,6 +228,7 @@ end
 ---@return Variant?
 function variant.default(job, family)
     local wish = complete(family, family.default(job))
+    local carveout = take_carveout(family, wish)
     local best = check_parameters(family.parameters, family, wish) and configure(job, family, wish)
     local least = math.maxinteger
     for _, other in ipairs(best and {} or variant.space(job, family)) do
@@ -225,7 +237,7 @@ function variant.default(job, family)
             best, least = other, far
         end
     end
-    return best
+    return best and merge(best, { carveout = job.target.language == "cuda" and carveout or nil })
 end
 
 return variant

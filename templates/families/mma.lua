@@ -38,10 +38,21 @@ function mma.serves(job)
     return tiles.serve(job)
 end
 
+local function in_narrow_model(job)
+    return (job.norms and job.k or job.n) <= 2560 -- the hidden size, which all of a model's layers agree on
+end
+
+-- One row of x by repacked weights, in a narrow model or with few, long rows. Such launches are short, and these kernels need
+-- so little shared memory that each can start beside the last.
+local function suits_repacked(job)
+    local few_long_rows = not job.norms and job.k >= 2 * job.n and job.n <= 32 * job.target.sm_count
+    return job.repacked and job.batch == 1 and job.in_model and (in_narrow_model(job) or few_long_rows)
+end
+
 ---@param job table
 ---@return integer
 function mma.priority(job)
-    return job.batch <= 16 and not job.format.blocked and 20 or 5
+    return (job.batch <= 16 and not job.format.blocked or suits_repacked(job)) and 20 or 5
 end
 
 -- Enough segments for x to fill its tile, and at least two, with which every load takes whole cache lines.
@@ -116,7 +127,12 @@ end
 function mma.default(job)
     local wide, segments = job.n >= 16 * job.target.sm_count, math.min(4, segments_for(job))
     local parameters = { early = 0, fill = 0 }
-    if segments > 1 and not job.format.codes then
+    if suits_repacked(job) then
+        local read = reader.describe(job, {})
+        local warps = math.min(12, util.ceil_div(job.k, 2 * read.chunk))
+        local roomy = warps <= 6 or read.registers <= 12 and job.n <= 16 * job.target.sm_count
+        return { rows = 16, warps = warps, depth = roomy and 2 or 1, early = 1, fill = 0, carveout = in_narrow_model(job) and 25 or nil }
+    elseif segments > 1 and not job.format.codes then
         local rounds = util.ceil_div(job.k, 8 * segments * reader.describe(job, {}).chunk)
         return merge(parameters, {
             rows = (job.norms and 32 or 16) // segments, warps = 8, depth = (rounds < 4 or job.norms) and 2 or 4, segments = segments,

@@ -84,6 +84,7 @@ function linear.job(problem, target, parameters)
         batch = util.ceil_div(batch, batch_blocks)
     end
     local bytes = problem.n and problem.k and 1.0 * problem.n * row_bytes(format, problem.k) * (gates and 2 or 1)
+    local chained = problem.launch == "chained" and target.has.dependent_launch
     local streams = bytes and bytes > target.cache_bytes // 4 -- the weights push everything else out of L2
     return util.strict({
         problem = problem, target = target, format = format, repacked = repacked,
@@ -95,7 +96,8 @@ function linear.job(problem, target, parameters)
         batch = batch, -- the most rows of x that a block takes
         columns = batch * (norms and problem.batch and 2 or 1), -- that those need on tensor cores
         dtype = problem.dtype, element_bytes = catalogue.format(problem.dtype).block_bytes,
-        chained = problem.launch == "chained" and target.has.dependent_launch,
+        chained = chained,
+        in_model = chained and problem.rounding == "stepwise", -- it likely runs between a layer's other kernels, not after itself
         brief = bytes and bytes <= BRIEF_BYTES, streams = streams,
         lane_rows = lane_rows, tile_batch = 16 // lane_rows,
         label = (format.codes and format.name .. "_" or "") .. problem.dtype,

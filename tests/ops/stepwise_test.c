@@ -120,6 +120,21 @@ Test(stepwise, general_kernels_keep_the_fast_family) {
     }
 }
 
+Test(stepwise, the_quantised_layers_of_a_model_have_defaults_for_a_sequence) {
+    static const char *const cases[][3] = {
+        {"h100", "n=1536 k=8960 batch=1 residual=1", "mma batch_blocks=1 carveout=25 "},
+        {"h100", "n=4096 k=14336 batch=32 residual=1", "wgmma batch_blocks=1 carveout=70 "},
+        {"h100", "n=128256 k=4096 batch=32 norm=rms", "wgmma batch_blocks=1 early=1 "}, /* many waves */
+        {"cpu", "n=1536 k=8960 batch=1 residual=1", "mma batch_blocks=1 depth="}, /* it has no carve-out */
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *problem =
+            test_text("linear dtype=bf16 weights=q4_k layout=repacked launch=chained rounding=stepwise %s",
+                      cases[i][1]);
+        ASSERT_CONTAINS(TOOL_OK("gen", problem, "--arch", cases[i][0], "--list").out, cases[i][2]);
+    }
+}
+
 Test(stepwise, a_product_without_a_norm_borrows_the_tuning_of_rounding_once) {
     const char *problem = "linear n=4096 k=4096 batch=32 dtype=bf16 launch=chained rounding=stepwise";
     static const char *const cases[][2] = {{"residual=1", "(tuned"}, {"norm=rms", "(specialised"}};

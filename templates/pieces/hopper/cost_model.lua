@@ -16,8 +16,7 @@ local TURN_NS = 1500
 -- What a norm adds for each value of x that a block reads. Dense weights leave the SM time to hide most of it.
 local NORM_NS = { quantised = 0.028, dense = 0.01 }
 
--- With a norm, splitting k costs this much more where blocks are tall, and so short of registers, or come in several waves
--- and have more than eight rows of x.
+-- With a norm, splitting k costs this much more where blocks are tall, and so short of registers, or come in several waves.
 local CROWDED = 1.2
 
 ---@class Cut
@@ -53,7 +52,7 @@ local function estimate(job, cut)
     cut.ns = math.sqrt(sum) + (cut.k_blocks > 1 and waves * 4 * cut.rows * columns / BETWEEN_BLOCKS or 0)
         + cut.row_blocks // 2 * SHARING_NS + (job.format.codes and cut.rows > 128 and (waves - 1) * TURN_NS or 0)
         + (job.norms and length * columns * NORM_NS[job.format.codes and "quantised" or "dense"] or 0)
-    if job.norms and cut.k_blocks > 1 and (cut.rows > 128 or waves > 1 and columns > 8) then
+    if job.norms and cut.k_blocks > 1 and (cut.rows > 128 or waves > 1) then
         cut.ns = cut.ns * CROWDED
     end
     return cut

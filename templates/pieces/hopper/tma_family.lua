@@ -10,6 +10,7 @@ local util = require("core.util")
 local CUTS_TRIED = 12
 local EPILOGUE_REGISTERS = 8
 local NORM_REGISTERS = 56 -- that a norm warp needs
+local ONE_BLOCK_CARVEOUT = 70 -- per cent: too little for two blocks that each fill half an SM
 local MOST_K = 1 << 24 -- so that offsets within a row fit in an int
 
 local family = {
@@ -56,8 +57,8 @@ end
 ---@return integer
 function family.priority(job)
     local least_batch = job.format.codes and 9 or 17
-    if job.format.codes and job.stepwise and job.n < 192 * job.target.sm_count then
-        least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall
+    if job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
+        least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall, and have no norm to apply
     end
     return job.batch >= least_batch and 30 or 1
 end
@@ -84,7 +85,14 @@ end
 ---@return table<string, integer[]>[]
 function family.space(job)
     local spaces, quantised = {}, job.format.codes
-    for i, cut in ipairs(table.move(cost_model.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})) do
+    local cuts = table.move(cost_model.rank(job, row_multiple(job)), 1, CUTS_TRIED, 1, {})
+    if quantised and job.norms and job.batch <= 8 and job.n > 64 * job.target.sm_count then
+        -- With so little x to normalise, many short blocks may win by filling the SMs evenly.
+        for _, rows in ipairs({ 64, 128 }) do
+            table.insert(cuts, 2, { rows = rows, k_blocks = 2, row_blocks = 1, batch_blocks = 1, waves = 2 })
+        end
+    end
+    for i, cut in ipairs(cuts) do
         local several = cut.waves > 1
         spaces[i] = {
             k_groups = k_group_choices(job, cut),
@@ -104,10 +112,22 @@ end
 ---@return table<string, integer>
 function family.default(job)
     local cut, quantised = cost_model.rank(job, row_multiple(job))[1], job.format.codes
-    return merge(parameters_of(cut), {
-        k_groups = quantised and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and 2 or 1,
+    if quantised and job.norms and cut.waves > 4 and job.batch <= (job.k <= 2048 and 32 or 8) then
+        cut = merge(cut, { rows = 128, k_blocks = 1, row_blocks = 1 }) -- one block's start then hides behind another's work
+    elseif quantised and cut.rows > 192 then
+        cut = merge(cut, { rows = 256 }) -- the idle warps of the last warpgroup would work all the same
+    end
+    local several_stages = job.k > 256 * cut.k_blocks
+    local parameters = merge(parameters_of(cut), {
+        k_groups = quantised and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and several_stages and 2 or 1,
         slices = quantised and 4 or cut.rows > 96 and 1 or 2, resident = 2, early = 0, prefetch = 0,
     })
+    if quantised and job.in_model and job.target.has.wgmma then
+        parameters.early = (job.brief or cut.waves > 4) and 1 or 0
+        -- The SMs that the previous kernel leaves first would each take two blocks of a single wave, and finish last.
+        parameters.carveout = cut.waves == 1 and ONE_BLOCK_CARVEOUT or nil
+    end
+    return parameters
 end
 
 -- The sums, and allowances for the rest that were fitted to ptxas's reports.
