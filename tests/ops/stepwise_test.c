@@ -85,6 +85,22 @@ DEVICE_TEST(stepwise, weights_rounded_to_the_nearest_tie_with_an_unfused_model) 
     expect_error_ratio(device, (test_shape){.dtype = "bf16", .norm = "rms1p"}, 9, 1.05);
 }
 
+/* The sums pass from one block's unit to the next, however far apart those are. */
+DEVICE_TEST(stepwise, a_block_of_a_k_quant_may_have_any_unit) {
+    static const uint16_t units[] = {0, 0x0001, 0x1c00, 0x9c00, 0x8000, 0x03ff, 0x3000};
+    const test_shape fusion = {.dtype = "bf16", .weights = "q4_k", .has_residual = true};
+    FOR_EACH_SHAPE(with_rounded_weights(device, fusion, 0)) {
+        test_product product = test_product_on_its_kernel(device, *shape);
+        const int64_t blocks = shape->k / 256;
+        for (int64_t i = 0; i < shape->n * blocks; i++)
+            memcpy(test_matrix_row(&product.w, i / blocks) + i % blocks * 144,
+                   &units[(size_t)i % SC_COUNT(units)], sizeof *units);
+        test_matrix_upload(&product.w);
+        test_product_repack(&product);
+        expect_error_within(&product, 1);
+    }
+}
+
 /* Rows start with zeros, and then grow or shrink along k, between the ends of the range of f16. */
 static double uneven(int64_t row, int64_t column) {
     const int64_t part = column / 256, power = row % 3 == 0   ? 8 * part - 10
