@@ -18,6 +18,7 @@ from small_models import CONTEXT, GGUF_CASES, VOCABULARY, load, save, transforme
 from torch_support import torch
 
 from shapecut import Decoder
+from shapecut._tuning import ask_tool
 
 QUESTIONS = [
     "What is the capital of France?",
@@ -70,6 +71,12 @@ def is_up(opener, url):
     return True
 
 
+def quantise(path, mix):
+    quantised = path.with_stem(mix)
+    subprocess.run(["llama-quantize", path, quantised, mix.upper(), "1"], capture_output=True, check=True)
+    return quantised
+
+
 def reply(path, folder, device):
     tokeniser = transformers.AutoTokenizer.from_pretrained(folder)
     chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
@@ -105,10 +112,7 @@ def test_greedy_tokens_are_those_of_transformers(trained, device):
 
 @needs_llama_cpp
 def test_greedy_tokens_from_q8_0_are_those_of_llama_cpp(trained, device, tmp_path):
-    path = tmp_path / "q8_0.gguf"
-    subprocess.run(
-        ["llama-quantize", write_gguf(trained, tmp_path / "bf16.gguf"), path, "Q8_0"], capture_output=True, check=True
-    )
+    path = quantise(write_gguf(trained, tmp_path / "bf16.gguf"), "q8_0")
     texts, vocabulary = reply(path, trained, device), transformers.AutoConfig.from_pretrained(trained).vocab_size
     with llama_cpp(path, 2 * CONTEXT) as ask:
         logits = np.array([ask(prompt + new[:i], vocabulary) for prompt, new in texts for i in range(len(new))])
@@ -127,3 +131,16 @@ def test_llama_cpp_reads_each_gguf_file_as_we_do(case, tmp_path):
         theirs = ask(prompt, VOCABULARY)
     ours = Decoder(path, "cpu", max_context=CONTEXT).logits(prompt)[-1]
     assert np.std(ours - theirs) < 0.04 * np.std(theirs)
+
+
+@needs_llama_cpp
+@pytest.mark.parametrize("mix", ["q4_k_m", "q4_k_s", "q5_k_m", "q5_k_s"])
+@pytest.mark.parametrize("case", ["llama", "phi3"])
+def test_a_mix_has_the_formats_that_llama_cpp_chooses(case, mix, tmp_path):
+    folder = save(case, tmp_path, hidden_size=256, intermediate_size=288, num_hidden_layers=8)
+    plain = write_gguf(folder, tmp_path / "bf16.gguf")
+
+    def problems(*arguments):
+        return ask_tool(["shapes", "--step", *map(str, arguments)])[0]
+
+    assert problems(plain, "--mix", mix) == problems(quantise(plain, mix))

@@ -11,18 +11,20 @@ local function is_sensitive(layer, layers)
     return layer < layers // 8 or layer >= 7 * layers // 8 or (layer - layers // 8) % 3 == 2
 end
 
-local function medium(usual, stacked_qkv)
+local HAS_V = { v = true, qkv = true }
+
+local function medium(usual)
     return function(role, layer, model)
-        local favoured = (role == "v" or role == "down") and is_sensitive(layer, model.layers)
-        return (favoured or role == "head") and "q6_k" or role == "qkv" and stacked_qkv or usual
+        local favoured = (HAS_V[role] or role == "down") and is_sensitive(layer, model.layers)
+        return (favoured or role == "head") and "q6_k" or usual
     end
 end
 
 local MIXES = {
-    q4_k_m = medium("q4_k", "q5_k"),
-    q5_k_m = medium("q5_k", "q6_k"),
+    q4_k_m = medium("q4_k"),
+    q5_k_m = medium("q5_k"),
     q4_k_s = function(role, layer, model)
-        local favoured = role == "v" and layer < 4 or role == "down" and layer < model.layers // 8
+        local favoured = HAS_V[role] and layer < 4 or role == "down" and layer < model.layers // 8
         return role == "head" and "q6_k" or favoured and "q5_k" or "q4_k"
     end,
     q5_k_s = function(role) return role == "head" and "q6_k" or "q5_k" end,
