@@ -34,7 +34,7 @@ static shapecut_status add_present_device(sc_generator *generator, const char *n
 static shapecut_status add_generals(sc_build *build, const build_options *options, const sc_command *command,
                                     const sc_target *target) {
     if (options->general_archs || !command->shapes.count)
-        return sc_build_add_generals(build, NULL, target);
+        return sc_build_add_library(build, &command->shapes, target);
     return command->step ? sc_build_add_step(build, command->step, target)
                          : sc_build_add_generals(build, &command->shapes, target);
 }

@@ -143,6 +143,7 @@ typedef struct {
     sc_problem pattern;
     char variant[256];
     char tags[128];
+    bool built_in; /* or else it is built only for the problems that need it */
     /* Where the kernel is a good choice, on top of what it needs. */
     uint32_t guard_count;
     sc_guard guards[SC_MAX_GUARDS];

@@ -280,5 +280,6 @@ void sc_read_general(lua_State *lua, sc_general *general) {
         luaL_error(lua, "the general kernel '%s': %s", pattern, shapecut_last_error());
     sc_read_text(lua, "variant", general->variant, sizeof general->variant);
     sc_read_text(lua, "tags", general->tags, sizeof general->tags);
+    general->built_in = read_flag(lua, "built_in");
     general->guard_count = read_guards(lua, general->pattern.op, general->guards);
 }

@@ -66,16 +66,13 @@ shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem,
 /* A type's general kernels go in all together, whatever sizes they suit. Among equals the later pack wins, so
  * one that held only the slower ones would hide the faster ones of the packs before it. */
 static bool is_wanted(const sc_shapes *shapes, const sc_general *general) {
-    for (size_t i = 0; shapes && i < shapes->count; i++)
+    for (size_t i = 0; i < shapes->count; i++)
         if (!sc_problem_mismatch(&general->pattern, &shapes->items[i].problem))
             return true;
-    return !shapes;
+    return false;
 }
 
-static shapecut_status add_general(sc_build *build, const sc_shapes *shapes, const sc_general *general,
-                                   const sc_target *target) {
-    if (!is_wanted(shapes, general))
-        return SHAPECUT_OK;
+static shapecut_status add_general(sc_build *build, const sc_general *general, const sc_target *target) {
     sc_choice choice = {.origin = SC_GENERAL};
     _Static_assert(sizeof choice.tuning.variant == sizeof general->variant, "a variant must fit");
     memcpy(choice.tuning.variant, general->variant, sizeof general->variant);
@@ -104,12 +101,14 @@ static bool has_fallback(const sc_generals *generals, size_t index) {
     return false;
 }
 
-shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
+static shapecut_status add_generals(sc_build *build, const sc_shapes *shapes, bool built_in,
+                                    const sc_target *target) {
     SC_TRY(need_compiler(build, target));
     sc_generals generals = {0};
     shapecut_status status = sc_generator_generals(build->generator, target, &generals);
     for (size_t i = 0; status == SHAPECUT_OK && i < generals.count; i++) {
-        status = add_general(build, shapes, &generals.items[i], target);
+        if ((built_in && generals.items[i].built_in) || is_wanted(shapes, &generals.items[i]))
+            status = add_general(build, &generals.items[i], target);
         if (status == SHAPECUT_ERROR_UNSUPPORTED && has_fallback(&generals, i))
             status = SHAPECUT_OK;
         else if (status != SHAPECUT_OK)
@@ -118,6 +117,14 @@ shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, 
     }
     free(generals.items);
     return status;
+}
+
+shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
+    return add_generals(build, shapes, false, target);
+}
+
+shapecut_status sc_build_add_library(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
+    return add_generals(build, shapes, true, target);
 }
 
 void sc_build_set_program(sc_build *build, const char *program) {

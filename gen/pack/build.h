@@ -53,8 +53,10 @@ shapecut_status sc_build_add_problem(sc_build *build, const sc_problem *problem,
 shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem, const sc_target *target,
                                      const char *variant);
 
-/* The general kernels for the ops and types of `shapes`, or with NULL all of them. */
+/* The general kernels for the ops and types of `shapes`. */
 shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target);
+/* Those, and all that the library has built in. */
+shapecut_status sc_build_add_library(sc_build *build, const sc_shapes *shapes, const sc_target *target);
 
 /* The pack will carry this step program, which must outlive the build. */
 void sc_build_set_program(sc_build *build, const char *program);

@@ -44,7 +44,7 @@ end)
 catalogue.format = util.memoise(function(name)
     local format = load("formats", name, { "contract", "block_elements", "block_bytes", "values", "random" }, {
         alignment = 1, codes = false, zero = 0, group = false, minimum = false, middle = false, scale_type = "f32", scaled = false,
-        lane_bytes = false, nibble_steps = false, unit_offset = false, source = "",
+        lane_bytes = false, nibble_steps = false, unit_offset = false, order = false, built_in = true, source = "",
     })
     check_format_fields(format)
     format.blocked = format.block_elements > 1
@@ -79,6 +79,18 @@ end
 ---@return table[]
 function catalogue.formats()
     return all("formats", catalogue.format)
+end
+
+---The formats that one kernel reads. A general kernel for a built-in format reads all of those, so that they share its binary.
+---@param name string the format of the kernel's problem
+---@param general boolean
+---@return table[]
+function catalogue.formats_read_with(name, general)
+    local own, list = catalogue.format(name), {}
+    for _, format in ipairs(general and own.built_in and catalogue.formats() or { own }) do
+        list[#list + 1] = format.built_in == own.built_in and format or nil
+    end
+    return list
 end
 
 ---@param op_name string? only the families of this op

@@ -263,16 +263,29 @@ function host.emit(problem, brief, text)
     return emit.source(chosen)
 end
 
+-- Whether a general kernel is built even if no problem asks for it.
+local function is_built_in(general, on_request)
+    for value in general.pattern:gmatch("=([%w_]+)") do
+        if on_request[value] then
+            return false
+        end
+    end
+    return general.built_in ~= false
+end
+
 ---@param brief table the target
 ---@return table[]
 function host.generals(brief)
-    local list = {}
+    local list, on_request = {}, {}
+    for _, format in ipairs(catalogue.formats()) do
+        on_request[format.name] = not format.built_in
+    end
     for _, family in ipairs(catalogue.families()) do
         for _, general in ipairs(generals_of(family, target.complete(brief))) do
             list[#list + 1] = {
                 pattern = general.pattern, variant = variant.spell(family, general.parameters),
                 guards = emit.guards(general.when or {}), priority = general.priority, place = #list,
-                tags = spell_tags(family, { general }),
+                tags = spell_tags(family, { general }), built_in = is_built_in(general, on_request),
             }
         end
     end

@@ -14,17 +14,16 @@ local family = {
     default = function() return { segments = 1 } end,
 }
 
----A general kernel reads every format, so that one binary serves all the problems with the same dtype.
 ---@param job table
 ---@param config table
 ---@return table
 function family.derive(job, config)
     local sources, tiled, segment_bytes = {}, {}, 0
-    for _, format in ipairs(catalogue.formats()) do
-        if format.name == job.weights or job.problem.general and format.name ~= "i32" then
+    for _, format in ipairs(catalogue.formats_read_with(job.weights, job.problem.general)) do
+        if format.name == job.weights or format.name ~= "i32" then
             table.insert(sources, format)
             if repack.applies(format) and job.layout ~= "native" then
-                table.insert(tiled, { format = format, sections = repack.layout(format).sections })
+                table.insert(tiled, { format = format, sections = repack.layout(format).sections, dealt = repack.dealt(format) })
                 segment_bytes = math.max(segment_bytes, repack.LENGTH // format.block_elements * format.block_bytes)
             end
         end

@@ -18,7 +18,7 @@ function family.derive(job, config)
     local format = job.format
     return {
         threads = config.warps * job.target.warp_width, sections = repack.layout(format).sections, rows = repack.ROWS,
-        length = repack.LENGTH,
+        length = repack.LENGTH, dealt = repack.dealt(format),
     }
 end
 

@@ -28,7 +28,7 @@ DEVICE void q5_1_quantise(const float *values, u8 *block) {
         end)
     end,
     random = function(draw)
-        local negative_m = string.pack("<I2", 0x8000 | string.unpack("<I2", reference.random_f16(draw, 0)))
+        local negative_m = reference.negated_f16(reference.random_f16(draw, 0))
         return reference.random_f16(draw, -4) .. negative_m .. reference.random_bytes(draw, 20)
     end,
 }

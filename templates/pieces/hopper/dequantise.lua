@@ -4,13 +4,18 @@ local util = require("core.util")
 
 local dequantise = {}
 
+-- Whether 16 bits hold every weight exactly, given the range.
+local function has_short_weights(format)
+    return not format.minimum and (format.scale_type == "e8m0" or format.scale_type == "e4m3" and format.codes == "e2m1")
+end
+
 ---Whether weights with a scale for each group can be made in this type.
 ---@param format table
 ---@param dtype string
 ---@return boolean? taken
 ---@return string? reason
 function dequantise.takes(format, dtype)
-    if dtype == "f16" and format.scale_type ~= "f16" then
+    if dtype == "f16" and format.scale_type ~= "f16" and format.scale_type ~= "e4m3" then
         return nil, ("the scales of %s may lie outside the range of f16"):format(format.name)
     elseif format.minimum and not format.middle then
         return nil, ("%s does not say what its middle code is"):format(format.name)
@@ -23,7 +28,7 @@ end
 ---@return boolean? served
 ---@return string? reason
 function dequantise.serve(job)
-    local exact = job.format.scale_type == "e8m0" and not job.format.minimum
+    local exact = has_short_weights(job.format)
     if not dequantise.describe(job).group then
         return true
     elseif not exact and not job.stepwise and (job.problem.out == "f32" or job.gates) then
@@ -43,6 +48,9 @@ local function subnormal_factors(job)
     local format = job.format
     if job.dtype ~= "bf16" or format.codes == "e2m1" or format.scale_type ~= "f16" or format.minimum then
         return false
+    end
+    if format.codes == "fraction" then
+        return ("0x%04x%04x"):format(0x8000 | power_of_two(1 - 29), power_of_two(104 - 6))
     end
     local zero = format.codes == "signed" and 128 or format.zero
     for power = 0, 7 do
@@ -69,7 +77,7 @@ local function has_exact_scales(job)
     if not format.group then
         return job.problem.scales ~= "block" -- the others apply to the sums
     end
-    return not format.minimum and (format.scale_type == "e8m0" or format.scale_type == job.dtype and format.group == format.block_elements)
+    return has_short_weights(format) or not format.minimum and format.scale_type == job.dtype and format.group == format.block_elements
 end
 
 ---How a scale is applied, and the roundings' worth of error that the q4_k weights of a real model then have.

@@ -65,7 +65,7 @@ function reader.describe(job, options)
         paired = options.paired or false, exact = options.exact or false,
         chunk = chunk, chunk_bytes = chunk_bytes, layout = layout,
         column_sets = sets, sets_divide = sets > 1 and reader.divides(job, math.min(4, sets)),
-        lane_width = format.blocked and 4 or chunk // 4,
+        lane_width = format.order == "pairs" and 2 or format.blocked and 4 or chunk // 4,
         strip_rows = layout and repack.ROWS or 1,
         alignment = options.unaligned and 1 or util.gcd(reader.row_alignment(job), chunk_bytes),
         registers = layout and (layout.lane_bytes + layout.common_bytes + 3) // 4 or 4,

@@ -32,6 +32,7 @@ end
 -- The op imports the pieces, and not the template, because users' copies of the family rely on that.
 local function library(scope)
     scope.import("pieces/quant/quantise.cu.in")
+    scope.import("pieces/quant/fit.cu.in")
     scope.import("pieces/quant/unpack.cu.in")
     return ""
 end
@@ -60,11 +61,10 @@ function convert.op(from, to, adds)
         end
     end
 
-    -- A general kernel reads every format, so one binary serves all the problems with the same result.
     function op.job(problem, target)
         local result, sources = catalogue.format(problem[to]), {}
-        for _, format in ipairs(catalogue.formats()) do
-            if problem.general and convert.handles(format, result) or format.name == problem[from] then
+        for _, format in ipairs(catalogue.formats_read_with(problem[from], problem.general)) do
+            if convert.handles(format, result) or format.name == problem[from] then
                 table.insert(sources, format)
             end
         end

@@ -27,6 +27,16 @@ function reference.bits(block, offset, first, count)
     return block:byte(offset + 1) >> first & (1 << count) - 1
 end
 
+---Code i of a run in which each `width` bytes hold `width` codes in their low halves, and the next as many in their high halves.
+---@param block string
+---@param offset integer of the run
+---@param width integer
+---@param i integer
+---@return integer
+function reference.nibble(block, offset, width, i)
+    return reference.bits(block, offset + i // (2 * width) * width + i % width, i // width % 2 * 4, 4)
+end
+
 ---@param block string
 ---@param offset integer
 ---@return integer
@@ -66,6 +76,12 @@ end
 ---@return string
 function reference.random_f16(draw, power)
     return string.pack("<I2", (power + 14 << 10) + draw(2048))
+end
+
+---@param bytes string of an f16
+---@return string
+function reference.negated_f16(bytes)
+    return string.pack("<I2", string.unpack("<I2", bytes) ~ 0x8000)
 end
 
 ---As random_f16, with either sign.

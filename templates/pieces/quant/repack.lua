@@ -1,7 +1,7 @@
 -- The repacked layout of a block format: the same bytes, ordered so that each lane loads its share whole.
 --
 -- The matrix is a run of tiles of 16 rows by 256 weights, in order of k and then of n. Of a row's bytes in a tile,
--- those in the format's `lane_bytes` are dealt to four lanes, a word at a time, and the rest are common to them.
+-- those in the format's `lane_bytes` are dealt to four lanes, 4, 2 or 1 at a time, and the rest are common to them.
 -- Each lane's bytes, and the common bytes, are cut into sections of 16, then 8, 4, 2 and 1. A tile stores one
 -- section for all its rows and lanes, then the next. Users store this layout: it must never change.
 local repack = { ROWS = 16, LENGTH = 256 }
@@ -12,6 +12,13 @@ local layouts = {}
 ---@return boolean
 function repack.applies(format)
     return format.lane_bytes and repack.LENGTH % format.block_elements == 0
+end
+
+---How many bytes a lane is dealt at a time: those of its weights that lie together.
+---@param format table
+---@return integer
+function repack.dealt(format)
+    return format.order == "quads" and 1 or format.order == "pairs" and 2 or 4
 end
 
 ---@class Section
@@ -52,7 +59,8 @@ local function native_offset(format, common, part, index)
     if common then
         return block + (within < first and within or within + count)
     end
-    return block + first + within // 4 * 16 + 4 * part + within % 4
+    local dealt = repack.dealt(format)
+    return block + first + (within // dealt * 4 + part) * dealt + within % dealt
 end
 
 ---For each byte of a tile, its offset in the same weights stored natively as a dense matrix.
