@@ -9,7 +9,7 @@
 
 typedef struct {
     const char *archs, *general_archs, *device, *variant, *output;
-    bool no_general;
+    bool no_general, supplement;
 } build_options;
 
 void sc_show_build_progress(size_t done, size_t total) {
@@ -33,6 +33,9 @@ static shapecut_status add_present_device(sc_generator *generator, const char *n
 
 static shapecut_status add_generals(sc_build *build, const build_options *options, const sc_command *command,
                                     const sc_target *target) {
+    if (options->supplement)
+        return sc_build_add_supplement(build, command->step ? &command->step->general_only : &command->shapes,
+                                       target);
     if (options->general_archs || !command->shapes.count)
         return sc_build_add_library(build, &command->shapes, target);
     return command->step ? sc_build_add_step(build, command->step, target)
@@ -51,7 +54,8 @@ static shapecut_status add_targets(sc_build *build, const build_options *options
     for (size_t t = 0; status == SHAPECUT_OK && t < targets.count; t++) {
         if (!options->no_general)
             status = add_generals(build, options, command, &targets.items[t]);
-        for (size_t i = 0; specialised && status == SHAPECUT_OK && i < shapes->count; i++)
+        for (size_t i = 0; specialised && !options->supplement && status == SHAPECUT_OK && i < shapes->count;
+             i++)
             status = options->variant
                          ? sc_build_add_variant(build, &shapes->items[i].problem, &targets.items[t],
                                                 options->variant)
@@ -70,9 +74,13 @@ static shapecut_status build_pack(const build_options *options, const sc_command
         return sc_invalid("give --arch or --device, not both");
     if (options->no_general && (options->general_archs || !command->shapes.count))
         return sc_invalid("--no-general needs problems to specialise, and does not go with --general-arch");
+    if (options->supplement &&
+        (options->no_general || options->general_archs || options->variant || !command->shapes.count))
+        return sc_invalid("--supplement needs problems, and does not go with --no-general, --general-arch or "
+                          "--variant");
     SC_TRY(sc_refuse_overwrite(options->output));
     sc_build *build = sc_build_begin(command->generator, command->compiler, &command->tunings);
-    if (command->step)
+    if (command->step && !options->supplement)
         sc_build_set_program(build, command->step->text.program);
     sc_buffer pack = {0};
     shapecut_status status = add_targets(build, options, command, true);
@@ -80,7 +88,9 @@ static shapecut_status build_pack(const build_options *options, const sc_command
         status = add_targets(build, options, command, false);
     if (status == SHAPECUT_OK)
         status = sc_build_finish(build, sc_show_build_progress, &pack);
-    if (status == SHAPECUT_OK)
+    if (status == SHAPECUT_OK && options->supplement && sc_build_is_empty(build))
+        sc_note("the library has all these problems' general kernels, so no pack was written");
+    else if (status == SHAPECUT_OK)
         status = sc_output_write(options->output, &pack);
     sc_buffer_free(&pack);
     sc_build_free(build);
@@ -92,21 +102,23 @@ shapecut_status sc_build_command(int argc, char **argv) {
     const sc_option options[] = {
         {"arch", 0, "LIST", "architectures or GPUs: sm_80,sm_90,gfx942,cpu", .value = &chosen.archs},
         {"device", 0, "NAME", "instead, a device of this machine: gpu, cuda:1, cpu", .value = &chosen.device},
-        {"general-arch", 0, "LIST", "these get general kernels only, for every type; compute_80 is PTX",
+        {"general-arch", 0, "LIST", "these get general kernels only, as the library has; compute_80 is PTX",
          .value = &chosen.general_archs},
         {"variant", 0, "TEXT", "this variant for each problem, so that an override can force it",
          .value = &chosen.variant},
         SC_NO_GENERAL_OPTION(chosen.no_general),
+        {"supplement", 0, NULL, "only the problems' general kernels that the library lacks",
+         .flag = &chosen.supplement},
         {"output", 'o', "FILE", "write the pack here", .value = &chosen.output},
     };
-    const sc_command_spec spec = {"build [PROBLEMS] --arch LIST -o FILE [options]",
-                                  "Compiles a pack: each problem's tuned or default kernel, and the general\n"
-                                  "kernels that serve those shapes at other batches and alignments. With\n"
-                                  "--general-arch, or with no problems, the pack has every general kernel.\n"
-                                  "With --step it also has the model's step program.",
-                                  SC_WITH_PROBLEMS | SC_WITH_TUNINGS | SC_PROBLEMS_OPTIONAL |
-                                      SC_WITH_COMPILER,
-                                  options, SC_COUNT(options)};
+    const sc_command_spec spec = {
+        "build [PROBLEMS] --arch LIST -o FILE [options]",
+        "Compiles a pack: each problem's tuned or default kernel, and the general\n"
+        "kernels that serve those shapes at other batches and alignments. With\n"
+        "--general-arch, or with no problems, the pack has the library's general kernels.\n"
+        "With --step it also has the model's step program.",
+        SC_WITH_PROBLEMS | SC_WITH_TUNINGS | SC_PROBLEMS_OPTIONAL | SC_WITH_COMPILER, options,
+        SC_COUNT(options)};
     sc_command command = {0};
     shapecut_status status = sc_command_begin(&spec, argc, argv, &command);
     if (status == SHAPECUT_OK && !command.helped)

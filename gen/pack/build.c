@@ -72,6 +72,12 @@ static bool is_wanted(const sc_shapes *shapes, const sc_general *general) {
     return false;
 }
 
+typedef enum { WANTED, WANTED_OR_BUILT_IN, WANTED_UNLESS_BUILT_IN } selection;
+
+static bool is_selected(const sc_shapes *shapes, selection which, const sc_general *general) {
+    return general->built_in && which != WANTED ? which == WANTED_OR_BUILT_IN : is_wanted(shapes, general);
+}
+
 static shapecut_status add_general(sc_build *build, const sc_general *general, const sc_target *target) {
     sc_choice choice = {.origin = SC_GENERAL};
     _Static_assert(sizeof choice.tuning.variant == sizeof general->variant, "a variant must fit");
@@ -101,14 +107,17 @@ static bool has_fallback(const sc_generals *generals, size_t index) {
     return false;
 }
 
-static shapecut_status add_generals(sc_build *build, const sc_shapes *shapes, bool built_in,
+static shapecut_status add_generals(sc_build *build, const sc_shapes *shapes, selection which,
                                     const sc_target *target) {
-    SC_TRY(need_compiler(build, target));
     sc_generals generals = {0};
     shapecut_status status = sc_generator_generals(build->generator, target, &generals);
     for (size_t i = 0; status == SHAPECUT_OK && i < generals.count; i++) {
-        if ((built_in && generals.items[i].built_in) || is_wanted(shapes, &generals.items[i]))
-            status = add_general(build, &generals.items[i], target);
+        if (!is_selected(shapes, which, &generals.items[i]))
+            continue;
+        status = need_compiler(build, target);
+        if (status != SHAPECUT_OK)
+            break;
+        status = add_general(build, &generals.items[i], target);
         if (status == SHAPECUT_ERROR_UNSUPPORTED && has_fallback(&generals, i))
             status = SHAPECUT_OK;
         else if (status != SHAPECUT_OK)
@@ -120,11 +129,19 @@ static shapecut_status add_generals(sc_build *build, const sc_shapes *shapes, bo
 }
 
 shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
-    return add_generals(build, shapes, false, target);
+    return add_generals(build, shapes, WANTED, target);
 }
 
 shapecut_status sc_build_add_library(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
-    return add_generals(build, shapes, true, target);
+    return add_generals(build, shapes, WANTED_OR_BUILT_IN, target);
+}
+
+shapecut_status sc_build_add_supplement(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
+    return add_generals(build, shapes, WANTED_UNLESS_BUILT_IN, target);
+}
+
+bool sc_build_is_empty(const sc_build *build) {
+    return !build->kernels.count;
 }
 
 void sc_build_set_program(sc_build *build, const char *program) {

@@ -57,6 +57,9 @@ shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem,
 shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target);
 /* Those, and all that the library has built in. */
 shapecut_status sc_build_add_library(sc_build *build, const sc_shapes *shapes, const sc_target *target);
+/* Only those of `shapes` that the library lacks. If there are none, this needs no compiler. */
+shapecut_status sc_build_add_supplement(sc_build *build, const sc_shapes *shapes, const sc_target *target);
+bool sc_build_is_empty(const sc_build *build);
 
 /* The pack will carry this step program, which must outlive the build. */
 void sc_build_set_program(sc_build *build, const char *program);

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from . import _native, _specialise
 from ._devices import find_device
 from ._step import Step
+from ._supplement import supplement
 from ._tuning import ask_tool
 from ._views import format_name
 
@@ -108,6 +109,7 @@ class Decoder:
         for note in notes:
             warnings.warn(note, stacklevel=2)
         self._work = _specialise.Work("step", program + _stamp(templates), ["--model", path, *options])
+        supplement(self._device, self._work.arguments)
         specialises = _specialise.is_wanted(self._device, specialise)
         context = _specialise.specialise(self._device, self._work) if specialises else None
         self._step = Step(context or self._device.context, program, self.max_batch, self.max_context)

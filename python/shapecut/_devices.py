@@ -72,8 +72,18 @@ class Device:
         arguments = arguments or {}
         forms = [(name, value[1:3]) for name, value in arguments.items() if isinstance(value, tuple)]
         key = (selection.overrides, self.name, problem, *forms)
-        plan: _native.Plan = remembered.get(key) or remember(key, _native.plan(self.context, problem, arguments))
+        plan: _native.Plan = remembered.get(key) or remember(key, self._new_plan(problem, arguments))
         return plan
+
+    def _new_plan(self, problem: str, arguments: Arguments) -> _native.Plan:
+        try:
+            return _native.plan(self.context, problem, arguments)
+        except NotImplementedError as error:
+            from ._supplement import supplement_after
+
+            if not supplement_after(self, error):
+                raise
+        return _native.plan(self.context, problem, arguments)
 
     def launch(self, problem: str, arguments: Arguments) -> None:
         """Runs any op on the current stream."""

@@ -40,7 +40,8 @@ static void say_no_kernel(const shapecut_plan *plan, const sc_override *forced, 
     else if (plan->demands.require_tuned)
         sc_set_error("%s; make one with 'shapecut tune -o'", shapecut_last_error());
     else if (objective == SHAPECUT_FASTEST)
-        sc_set_error("%s; make one with 'shapecut build --arch %s'", shapecut_last_error(), device->arch);
+        sc_set_error("%s; make one with 'shapecut build --arch %s -o FILE \"%s\"'", shapecut_last_error(),
+                     device->arch, sc_problem_spell(&plan->signature.problem).text);
 }
 
 #define no_kernel(...) (say_no_kernel(__VA_ARGS__), SHAPECUT_ERROR_UNSUPPORTED)

@@ -67,11 +67,11 @@ Test(model_files, sharding_cuts_neither_a_head_nor_a_block) {
 
 Test(model_files, an_unsupported_format_is_named_and_skipped) {
     test_write_gguf("m.gguf", 0,
-                    TENSORS(ATTENTION, MLP, "blk.1.ffn_up.weight 10 768x512",
-                            "blk.2.ffn_up.weight 10 768x512", "blk.1.ffn_down.weight 777 512x768"));
+                    TENSORS(ATTENTION, MLP, "blk.1.ffn_up.weight 19 768x512",
+                            "blk.2.ffn_up.weight 19 768x512", "blk.1.ffn_down.weight 777 512x768"));
     const test_result result =
         ASSERT_EXIT(RUN_TOOL("shapes", "m.gguf"), 0, "blk.1.ffn_up and 1 more: skipped");
-    ASSERT_CONTAINS(result.err, "q2_k");
+    ASSERT_CONTAINS(result.err, "iq1_s");
     ASSERT_CONTAINS(result.err, "gguf_type_777");
     cr_expect_str_eq(strchr(result.out, '\n') + 1, whole);
     test_write_safetensors("gptq", TENSORS("l.0.q_proj.qweight I32 8x64", "l.0.q_proj.scales F16 1x64"));

@@ -155,8 +155,8 @@ def test_a_model_that_cannot_be_served_is_named(tmp_path):
         Decoder(REVERSER / "config.json", "cpu")
     with pytest.raises(ValueError, match="above the model's limit of 64"):
         Decoder(REVERSER, "cpu", max_context=65)
-    with pytest.raises(ValueError, match="q3_k is not one of"):
-        Decoder(REVERSER, "cpu", weights="q3_k")
+    with pytest.raises(ValueError, match="iq1_s is not one of"):
+        Decoder(REVERSER, "cpu", weights="iq1_s")
     with pytest.raises(ValueError, match="the cache would be full"):
         Decoder(REVERSER, "cpu").logits([1] * 65)
     copy = shutil.copytree(REVERSER, tmp_path / "copy")

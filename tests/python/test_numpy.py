@@ -100,7 +100,7 @@ X, W = random(2, 32), random(4, 32)
         (NotImplementedError, "float64", lambda: shapecut.linear(X.astype(float), W)),
         (NotImplementedError, "f4", lambda: shapecut.linear(X.astype(">f4"), W)),
         (NotImplementedError, "f16", lambda: shapecut.linear(X.astype(np.float16), W)),
-        (NotImplementedError, "q2_k", lambda: shapecut.quantize(W, "q2_k")),
+        (NotImplementedError, "iq1_s", lambda: shapecut.quantize(W, "iq1_s")),
         (NotImplementedError, "integers", lambda: shapecut.copy(X, X.astype(np.int32))),
     ],
 )
@@ -181,12 +181,12 @@ def test_load_gguf(tmp_path):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tensor("dense", w)
     writer.add_tensor("packed", blocks, raw_dtype=kinds.Q4_0)
-    writer.add_tensor("other", np.zeros((1, 84), np.uint8), raw_dtype=kinds.Q2_K)
+    writer.add_tensor("other", np.zeros((1, 50), np.uint8), raw_dtype=kinds.IQ1_S)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    with pytest.warns(UserWarning, match=r"other \(q2_k\)"):
+    with pytest.warns(UserWarning, match=r"other \(iq1_s\)"):
         tensors = shapecut.load_gguf(path)
     assert set(tensors) == {"dense", "packed"}
     assert np.array_equal(tensors["dense"].numpy(), w)

@@ -223,7 +223,7 @@ def test_a_quantised_weight_is_unpacked_only_for_its_values(device):
         (ValueError, "already in q8_0", dict(weights="q4_0")),
         (ValueError, "'lm_haed', which matches no module", dict(skip=["0", "lm_haed"])),
         (NotImplementedError, "GGUF format", dict(weights="float16")),
-        (NotImplementedError, "q2_k", dict(weights="q2_k", skip="1")),
+        (NotImplementedError, "iq1_s", dict(weights="iq1_s", skip="1")),
         (TypeError, "integer", dict(max_batch="16")),
     ],
 )
