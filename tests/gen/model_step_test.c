@@ -141,8 +141,8 @@ Test(model_step, a_tensor_that_is_missing_misshapen_unreadable_or_spare_is_named
     cr_assert_eq(unlink(test_scratch("c/config.json")), 0);
     ASSERT_EXIT(STEP("c"), 2, "a step needs the model's config.json");
     test_gguf_model model = test_reverser_as_gguf("llama", true);
-    test_gguf_find(&model, "blk.1.ffn_down.weight")->type = GGUF_IQ4_NL;
-    ASSERT_EXIT(STEP(test_gguf_write("model.gguf", &model)), 2, "blk.1.ffn_down.weight is in iq4_nl");
+    test_gguf_find(&model, "blk.1.ffn_down.weight")->type = GGUF_Q8_1;
+    ASSERT_EXIT(STEP(test_gguf_write("model.gguf", &model)), 2, "blk.1.ffn_down.weight is in q8_1");
 }
 
 Test(model_step, options_that_do_not_fit_are_refused) {

@@ -11,7 +11,7 @@
 /* A copy in the scratch folder `name`, whose config has these members too, as in "\"head_dim\": 8". */
 const char *test_reverser_with(const char *name, const char *members);
 
-enum { GGUF_F32 = 0, GGUF_Q8_0 = 8, GGUF_IQ4_NL = 20, GGUF_BF16 = 30 };
+enum { GGUF_F32 = 0, GGUF_Q8_0 = 8, GGUF_Q8_1 = 9, GGUF_BF16 = 30 };
 
 typedef struct {
     const char *name;
