@@ -66,6 +66,13 @@ Test(model_step, a_mix_has_the_formats_of_llama_cpp_and_is_repacked) {
     list = LIST(config("llama", "\"hidden_size\": 576, \"num_attention_heads\": 9"), "--mix", "q4_k_m");
     ASSERT_CONTAINS(list, "o,linear n=576 k=576 batch=1 dtype=bf16 weights=q5_0 launch=chained residual=1");
     ASSERT_CONTAINS(list, "head,linear n=32000 k=576 batch=1 dtype=bf16 weights=q8_0");
+    list = LIST(config("llama", "\"hidden_size\": 576, \"num_attention_heads\": 9"), "--mix", "q3_k_l");
+    ASSERT_CONTAINS(list, "k=576 batch=1 dtype=bf16 weights=q4_0");
+    ASSERT_CONTAINS(list, "o,linear n=576 k=576 batch=1 dtype=bf16 weights=q5_1");
+    list = LIST(config("mistral", ""), "--mix", "q2_k_m");
+    ASSERT_CONTAINS(list, "qk,linear n=5120 k=4096 batch=1 dtype=bf16 weights=q2_k");
+    ASSERT_CONTAINS(list, "v,linear n=1024 k=4096 batch=1 dtype=bf16 weights=q4_k");
+    ASSERT_CONTAINS(list, "down,linear n=4096 k=14336 batch=1 dtype=bf16 weights=q3_k");
 }
 
 Test(model_step, older_and_newer_spellings_of_rope_give_the_same_step) {
@@ -148,7 +155,7 @@ Test(model_step, a_tensor_that_is_missing_misshapen_unreadable_or_spare_is_named
 Test(model_step, options_that_do_not_fit_are_refused) {
     ASSERT_EXIT(STEP(REVERSER, "--context", "65"), 2, "a context of 65 is above the model's limit of 64");
     ASSERT_EXIT(STEP(REVERSER, "--batch", "0"), 2, "--batch takes");
-    ASSERT_EXIT(STEP(REVERSER, "--mix", "q3_k_m"), 2, "--mix q3_k_m is not one of bf16, f16,");
+    ASSERT_EXIT(STEP(REVERSER, "--mix", "q3_k_x"), 2, "--mix q3_k_x is not one of bf16, f16,");
     ASSERT_EXIT(STEP(REVERSER, "--tp", "2"), 2, "--step does not go with");
     ASSERT_EXIT(STEP(REVERSER, REVERSER), 2, "a step is that of one model");
     ASSERT_EXIT(RUN_TOOL("shapes", REVERSER, "--mix", "q8_0"), 2, "need --step");

@@ -4,7 +4,7 @@ local catalogue = require("core.catalogue")
 local mix = {}
 
 -- For rows that are no whole number of blocks of 256.
-local FALLBACKS = { q4_k = "q5_0", q5_k = "q5_1", q6_k = "q8_0" }
+local FALLBACKS = { q2_k = "q4_0", q3_k = "q4_0", iq4_xs = "iq4_nl", q4_k = "q5_0", q5_k = "q5_1", q6_k = "q8_0" }
 
 -- The first and the last eighth of the layers, and every third one between.
 local function is_sensitive(layer, layers)
@@ -20,7 +20,28 @@ local function medium(usual)
     end
 end
 
+-- Where four query heads or more share each value head, that small matrix is worth more bits.
+local function shares_values(model)
+    return model.heads >= 4 * model.kv_heads
+end
+
+-- `choose` gives the formats that differ from the usual one, by role.
+local function low(usual, choose)
+    return function(role, layer, model)
+        return role == "head" and "q6_k" or layer and choose(layer, model)[role] or usual
+    end
+end
+
 local MIXES = {
+    q2_k_s = low("q2_k", function(layer, model)
+        return { v = shares_values(model) and "q4_k", down = layer < model.layers // 8 and "q4_k" }
+    end),
+    q2_k_m = low("q2_k", function(_, model) return { v = shares_values(model) and "q4_k" or "q3_k", o = "q3_k", down = "q3_k" } end),
+    q3_k_s = low("q3_k", function() return {} end),
+    q3_k_m = low("q3_k", function(layer, model)
+        return { v = layer < 2 and "q5_k" or "q4_k", qkv = "q4_k", o = "q4_k", down = layer < model.layers // 16 and "q5_k" or "q4_k" }
+    end),
+    q3_k_l = low("q3_k", function() return { v = "q5_k", qkv = "q4_k", o = "q5_k", down = "q5_k" } end),
     q4_k_m = medium("q4_k"),
     q5_k_m = medium("q5_k"),
     q4_k_s = function(role, layer, model)
