@@ -1,5 +1,5 @@
 /* A sample of every family and format, compiled for every GPU, and what the compilers say of each binary. */
-#include "tests/support/harness.h"
+#include "tests/support/kernels.h"
 
 #include "gen/compile/compile.h"
 
@@ -159,7 +159,9 @@ static void check_target(const char *target, bool smallest) {
     submit_defaults(&built, "read n=32768", false);
     for (size_t i = 0; i < formats.count; i++) {
         const sc_format *format = &formats.items[i];
-        if (format->block_elements > 1 || format->scaled)
+        /* The targets take turns with the formats that are built on request. */
+        const bool has_turn = (i + (size_t)target[2]) % 4 == 0 || getenv("TEST_THOROUGH");
+        if ((format->block_elements > 1 || format->scaled) && (has_turn || test_is_built_in(format)))
             submit_defaults(&built,
                             test_text("linear n=4096 k=4096 batch=%d dtype=%s weights=%s%s", i % 2 ? 1 : 8,
                                       i % 3 ? "bf16" : "f16", format->name,

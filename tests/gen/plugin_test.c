@@ -35,8 +35,9 @@ Test(plugin, a_family_and_a_format_are_generated_checked_and_selected) {
 
 Test(plugin, a_format_with_an_unknown_kind_of_code_is_refused) {
     test_write("own/formats/own.lua", "return merge(require('formats.q4_0'), { codes = 'table' })");
-    ASSERT_EXIT(RUN_TOOL("gen", PLAIN, "--arch", "sm_90", "--templates", "own"), 2,
-                "formats/own.lua: codes is 'table', but must be one of unsigned, signed, e2m1, e4m3");
+    ASSERT_EXIT(
+        RUN_TOOL("gen", PLAIN, "--arch", "sm_90", "--templates", "own"), 2,
+        "formats/own.lua: codes is 'table', but must be one of unsigned, signed, fraction, e2m1, e4m3");
 }
 
 static test_result explain_with_needs(const char *needs, const char *target) {

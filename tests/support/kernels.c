@@ -84,13 +84,27 @@ static void add_format(test_shapes *shapes, test_shape shape, const sc_format *f
     }
 }
 
+bool test_is_built_in(const sc_format *format) {
+    static sc_generals generals;
+    if (!generals.count) {
+        const sc_target target = test_target(test_device_open("cpu"));
+        ASSERT_OK(sc_generator_generals(test_generator(), &target, &generals));
+    }
+    for (const sc_general *general = generals.items; general < generals.items + generals.count; general++)
+        if (general->built_in && strcmp(general->pattern.op->name, "linear") == 0 &&
+            sc_problem_is(&general->pattern, "weights", format->name))
+            return true;
+    return false;
+}
+
 test_shapes test_every_format(test_shape shape) {
     static sc_formats formats;
     if (!formats.count)
         ASSERT_OK(sc_generator_formats(test_generator(), &formats));
     test_shapes shapes = {0};
     for (size_t i = 0; i < formats.count; i++)
-        if (!shape.weights || strcmp(shape.weights, formats.items[i].name) == 0)
+        if (shape.weights ? strcmp(shape.weights, formats.items[i].name) == 0
+                          : test_is_built_in(&formats.items[i]))
             add_format(&shapes, shape, &formats.items[i]);
     cr_assert(shapes.count, "no format suits %s", test_shape_spell(shape));
     test_keep(shapes.items);

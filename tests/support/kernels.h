@@ -35,8 +35,12 @@ sc_families test_families(const test_device *device);
 /* The family's default variant for the shape, or NULL if it cannot serve that. */
 const char *test_family_default(const test_device *device, test_shape shape, const char *family);
 
-/* The shape in each format, layout and kind of scale, less those that its `dtype` or `weights` rules out. Its
- * sizes grow to what each needs. Without a dtype, the quantised formats take bf16 and f16 in turns. */
+/* Whether the library has general kernels of `linear` for it. The other formats have tests of their own. */
+bool test_is_built_in(const sc_format *format);
+
+/* The shape in each built-in format, layout and kind of scale, less those that its `dtype` or `weights` rules
+ * out. Its sizes grow to what each needs. Without a dtype, the quantised formats take bf16 and f16 in turns.
+ */
 test_shapes test_every_format(test_shape shape);
 
 /* Compiles each shape's variant, or without one its default, and adds them to the context as one pack. */
