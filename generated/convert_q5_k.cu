@@ -113,6 +113,10 @@ DEVICE int grid_x() { return gridDim.x; }
 
 DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 
+DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
+
+DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
 // Rounded here, and never fused with a sum that follows.
 DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
 
@@ -138,6 +142,8 @@ DEVICE void release_next() { asm volatile("griddepcontrol.launch_dependents;"); 
 
 DEVICE float bf16_to_float(u32 bits) { return as_float(bits << 16); }
 
+DEVICE float magnitude(float value) { return as_float(as_bits(value) & 0x7fffffff); }
+
 DEVICE float lowest(const float *values, int count) {
     float best = values[0];
     for (int i = 1; i < count; i++)
@@ -149,6 +155,13 @@ DEVICE float highest(const float *values, int count) {
     float best = values[0];
     for (int i = 1; i < count; i++)
         best = values[i] > best || values[i] != values[i] ? values[i] : best;
+    return best;
+}
+
+DEVICE float extreme(const float *values, int count) {
+    float best = values[0];
+    for (int i = 1; i < count; i++)
+        best = magnitude(values[i]) > magnitude(best) || values[i] != values[i] ? values[i] : best;
     return best;
 }
 
@@ -166,39 +179,108 @@ DEVICE float put_f16(u8 *to, float value) {
     return f16_to_float(bits);
 }
 
-// Writes d or dmin and its eight 6-bit multiples, and replaces each wanted value with the one that was stored.
-DEVICE void put_k_quant_field(u8 *block, int field, float (&wanted)[8]) {
-    const float unit = put_f16(block + 2 * field, highest(wanted, 8) / 63);
-    for (int group = 0; group < 8; group++) {
-        const int code = nearest(wanted[group], unit, 0, 63);
-        wanted[group] = multiply(unit, code);
-        block[4 + 4 * field + group % 4] |= group < 4 ? code : code >> 4 << 6;
-        if (group >= 4)
-            block[8 + group] |= (code & 15) << 4 * field;
-    }
+// Stores the unit of which `largest` is `most` times. It never rounds to 0, which would leave only the block's minimums.
+DEVICE float put_unit(u8 *to, float largest, int most) {
+    const float unit = put_f16(to, largest / most);
+    return unit == 0 && largest > 0 ? put_f16(to, 0x1p-24f) : unit;
 }
 
-// The plain fit: each group's range, stretched to take in 0, in `top` equal steps. The codes are chosen last, against
-// the scales as rounded. Their low four bits go to `qs`, and any fifth to the 32 bytes after the scales.
-DEVICE void k_quant_quantise(const float *values, u8 *block, int top, int qs) {
-    float steps[8], minimums[8];
-    NO_UNROLL for (int group = 0; group < 8; group++) {
-        const float low = lowest(values + 32 * group, 32);
-        minimums[group] = low >= 0 ? 0 : -low;
-        const float range = highest(values + 32 * group, 32) + minimums[group];
-        steps[group] = range / top;
+// The values that codes stand for. `code` gives the one whose value, in these steps, is nearest.
+template <int LOW, int HIGH> struct EvenLevels {
+    static constexpr int FIRST = LOW, LAST = HIGH;
+    DEVICE int code(float value, float step) { return nearest(value, step, LOW, HIGH); }
+    DEVICE float level(int code) { return code; }
+};
+
+// A weight is step * level - minimum.
+struct GroupFit {
+    float step, minimum;
+};
+
+// The squared error of COUNT values, each with its nearest code.
+template <typename Levels, int COUNT> DEVICE float fit_error(const float *values, GroupFit fit) {
+    float error = 0;
+    NO_UNROLL for (int i = 0; i < COUNT; i++) {
+        const float raised = values[i] + fit.minimum, miss = raised - multiply(fit.step, Levels::level(Levels::code(raised, fit.step)));
+        error = multiply_add(miss, miss, error);
     }
-    put_k_quant_field(block, 0, steps);
-    put_k_quant_field(block, 1, minimums);
+    return error;
+}
+
+// Scales run from LEAST to MOST. If LEAST is 0 the groups have minimums too, which run likewise.
+template <typename LevelsType, int GROUP_COUNT, int GROUP_LENGTH, int LEAST_SCALE, int MOST_SCALE> struct BlockFit {
+    typedef LevelsType Levels;
+    static constexpr int GROUPS = GROUP_COUNT, COUNT = GROUP_LENGTH, LEAST = LEAST_SCALE, MOST = MOST_SCALE;
+    static constexpr bool MINIMUMS = LEAST == 0;
+    float d, dmin;
+    int scales[GROUPS], minimums[GROUPS];
+    DEVICE GroupFit of_group(const BlockFit &fit, int group) {
+        return {multiply(fit.d, fit.scales[group]), multiply(fit.dmin, fit.minimums[group])};
+    }
+    DEVICE int code(const BlockFit &fit, const float *values, int i) {
+        const GroupFit own = of_group(fit, i / COUNT);
+        return Levels::code(values[i] + own.minimum, own.step);
+    }
+    DEVICE float group_error(const BlockFit &fit, const float *values, int group) {
+        return fit_error<Levels, COUNT>(values + COUNT * group, of_group(fit, group));
+    }
+    // With minimums the levels span the group's range, stretched to take in 0. Without, the first is its value of greatest size.
+    DEVICE GroupFit spanning(const float *values) {
+        if (!MINIMUMS)
+            return {extreme(values, COUNT) / Levels::level(Levels::FIRST), 0};
+        const float low = lowest(values, COUNT), minimum = low >= 0 ? 0 : -low;
+        return {(highest(values, COUNT) + minimum) / Levels::LAST, minimum};
+    }
+    // Rounds the groups' fits to multiples of units.
+    DEVICE BlockFit rounded_to_units(const float *values, const float (&steps)[GROUPS], const float (&minimums)[GROUPS]) {
+        u8 bytes[2];
+        BlockFit fit;
+        fit.d = MINIMUMS ? put_unit(bytes, highest(steps, GROUPS), MOST) : put_f16(bytes, extreme(steps, GROUPS) / (MINIMUMS ? 1 : LEAST));
+        fit.dmin = MINIMUMS ? put_unit(bytes, highest(minimums, GROUPS), MOST) : 0;
+        NO_UNROLL for (int group = 0; group < GROUPS; group++) {
+            fit.scales[group] = nearest(steps[group], fit.d, LEAST, MOST);
+            fit.minimums[group] = nearest(minimums[group], fit.dmin, 0, MOST);
+            // A step that rounds to little or nothing can leave the levels far from 0, which is worse than storing zeros.
+            if (MINIMUMS && group_error(fit, values, group) > fit_error<Levels, COUNT>(values + COUNT * group, {0, 0}))
+                fit.minimums[group] = 0;
+        }
+        return fit;
+    }
+    DEVICE BlockFit plain(const float *values) {
+        float steps[GROUPS], minimums[GROUPS];
+        NO_UNROLL for (int group = 0; group < GROUPS; group++) {
+            const GroupFit own = spanning(values + COUNT * group);
+            steps[group] = own.step;
+            minimums[group] = own.minimum;
+        }
+        return rounded_to_units(values, steps, minimums);
+    }
+};
+
+DEVICE void put_six_bit_field(u8 *block, int field, int group, int code) {
+    block[4 + 4 * field + group % 4] |= group < 4 ? code : code >> 4 << 6;
+    if (group >= 4)
+        block[8 + group] |= (code & 15) << 4 * field;
+}
+
+// Any fifth bits of the codes go to the 32 bytes after the scales, and their low four bits after those.
+template <typename Fit> DEVICE void k_quant_store(const Fit &fit, const float *values, u8 *block) {
+    constexpr bool FIVE_BITS = Fit::Levels::LAST > 15;
+    put_f16(block, fit.d);
+    put_f16(block + 2, fit.dmin);
+    for (int group = 0; group < 8; group++) {
+        put_six_bit_field(block, 0, group, fit.scales[group]);
+        put_six_bit_field(block, 1, group, fit.minimums[group]);
+    }
     NO_UNROLL for (int i = 0; i < 256; i++) {
-        const int group = i / 32, code = nearest(values[i] + minimums[group], steps[group], 0, top);
-        block[qs + group / 2 * 32 + i % 32] |= (code & 15) << group % 2 * 4;
-        if (top > 15)
+        const int group = i / 32, code = Fit::code(fit, values, i);
+        block[(FIVE_BITS ? 48 : 16) + group / 2 * 32 + i % 32] |= (code & 15) << group % 2 * 4;
+        if (FIVE_BITS)
             block[16 + i % 32] |= code >> 4 << group;
     }
 }
 
-DEVICE void q5_k_quantise(const float *values, u8 *block) { k_quant_quantise(values, block, 31, 48); }
+DEVICE void q5_k_quantise(const float *values, u8 *block) { k_quant_store(BlockFit<EvenLevels<0, 31>, 8, 32, 0, 63>::plain(values), values, block); }
 
 DEVICE void unpack_bf16(float *values, const u8 *row, i64 step, int first, int length) {
     UNROLL for (int i = 0; i < 4; i++)

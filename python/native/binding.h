@@ -48,6 +48,6 @@ int sc_py_arguments(PyObject *object, void *result);
     } while (0)
 
 extern PyMethodDef sc_py_op_methods[], sc_py_linear_methods[], sc_py_memory_methods[], sc_py_graph_methods[],
-    sc_py_step_methods[], sc_py_generate_methods[];
+    sc_py_step_methods[], sc_py_model_methods[], sc_py_generate_methods[];
 
 #endif

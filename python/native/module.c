@@ -113,6 +113,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): the 
                    PyModule_AddFunctions(module, sc_py_memory_methods) ||
                    PyModule_AddFunctions(module, sc_py_graph_methods) ||
                    PyModule_AddFunctions(module, sc_py_step_methods) ||
+                   PyModule_AddFunctions(module, sc_py_model_methods) ||
                    PyModule_AddFunctions(module, sc_py_generate_methods) ||
                    PyModule_AddStringConstant(module, "version", shapecut_version())))
         Py_CLEAR(module);

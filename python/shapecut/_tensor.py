@@ -281,18 +281,22 @@ def _write(op: str, y: Operand, **inputs: Operand) -> None:
 
 def copy(src: Operand, dst: Operand) -> None:
     """Writes the values of `src` to `dst`, which has the same shape, and any format and device."""
+    _convert("convert", src, dst)
+
+
+def _convert(problem: str, src: Operand, dst: Operand) -> None:
     if is_torch(src) or is_torch(dst):
         refuse_tracers("copy")
     src = resolved(src)
     source, target = view_of(src), view_of(dst)
     check_combination(source, target)
     if source.device == "cpu" or target.device != "cpu":
-        _write("convert", dst, x=_readable(src, target.device))
+        _write(problem, dst, x=_readable(src, target.device))
         return
     # The GPU converts, since the emulator is slow.
     check_output(dst)
     converted = Tensor.empty(target.shape, target.type, source.device)
-    copy(src, converted)
+    _convert(problem, src, converted)
     if target.is_dense():
         device = find_device(source.device)
         gpu = view_of(converted).native()
@@ -315,12 +319,17 @@ def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
     return out
 
 
-def quantize(array: Operand, dtype: object) -> Tensor:
-    """The values in a format such as "q4_k" or "bf16", on the device where they are."""
+def quantize(array: Operand, dtype: object, *, fit: str = "plain") -> Tensor:
+    """The values in a format such as "q4_k" or "bf16", on the device where they are.
+
+    With fit="search", the K formats and iq4 get the scales with the least error that a search finds.
+    """
+    if fit not in ("plain", "search"):
+        raise ValueError(f"fit={fit!r} must be 'plain' or 'search'")
     if is_torch(array):
         refuse_tracers("quantize")
     array = resolved(array)
     view = view_of(array)
     result = Tensor.empty(view.shape, dtype, view.device)
-    copy(array, result)
+    _convert(f"convert fit={fit}", array, result)
     return result

@@ -278,6 +278,8 @@ typedef struct shapecut_convert_problem {
     int64_t n;         /* values in a row: a whole number of each format's blocks */
     const char *dtype; /* of x */
     const char *out;   /* of y */
+    const char
+        *fit; /* NULL or "plain", or "search" for the scales with the least error, which needs a pack */
 } shapecut_convert_problem;
 
 /* Strides are as for linear. y must not overlap x, unless they are the very same rows in the same format. */

@@ -13,6 +13,7 @@ shapecut_status shapecut_plan_convert(shapecut_context *context, const shapecut_
     SC_TRY(sc_problem_set_number(&spelt, "n", given.n));
     SC_TRY(sc_problem_set_if_given(&spelt, "dtype", given.dtype));
     SC_TRY(sc_problem_set_if_given(&spelt, "out", given.out));
+    SC_TRY(sc_problem_set_if_given(&spelt, "fit", given.fit));
     return sc_plan_create(context, &spelt, NULL, plan);
 }
 

@@ -1,4 +1,5 @@
 -- GGUF IQ4_NL: d, qs[16]. A weight is d times the level of its code.
+local fits = require("pieces.quant.fits")
 local iq4 = require("pieces.quant.iq4")
 local reference = require("pieces.quant.reference")
 
@@ -15,11 +16,7 @@ template <typename Fit> DEVICE void iq4_nl_store(const Fit &fit, const float *va
     put_f16(block, fit.d);
     put_iq4_codes(fit, values, 32, block + 2);
 }
-
-DEVICE void iq4_nl_quantise(const float *values, u8 *block) {
-    iq4_nl_store(BlockFit<Iq4Levels, 1, 32, 1, 1>::plain(values), values, block);
-}
-]],
+]] .. fits("iq4_nl", "iq4_nl_store", "BlockFit<Iq4Levels, 1, 32, 1, 1>"),
     values = function(block)
         local d = reference.f16(block, 0)
         return reference.tabulate(32, function(i) return d * iq4.level(block, 2, i) end)

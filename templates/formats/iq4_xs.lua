@@ -1,5 +1,6 @@
 -- GGUF IQ4_XS: d, sh[2], sl[4], qs[128]. A weight is d * (scale - 32) times the level of its code, with a 6-bit scale for each 32.
 -- sl holds the scales' low four bits and sh their top two, the first lowest.
+local fits = require("pieces.quant.fits")
 local iq4 = require("pieces.quant.iq4")
 local reference = require("pieces.quant.reference")
 
@@ -26,11 +27,7 @@ template <typename Fit> DEVICE void iq4_xs_store(const Fit &fit, const float *va
     }
     put_iq4_codes(fit, values, 256, block + 8);
 }
-
-DEVICE void iq4_xs_quantise(const float *values, u8 *block) {
-    iq4_xs_store(BlockFit<Iq4Levels, 8, 32, -32, 31>::plain(values), values, block);
-}
-]],
+]] .. fits("iq4_xs", "iq4_xs_store", "BlockFit<Iq4Levels, 8, 32, -32, 31>"),
     values = function(block)
         local d = reference.f16(block, 0)
         return reference.tabulate(256, function(i)

@@ -1,5 +1,6 @@
 -- GGUF Q2_K: s[16], qs[64], d, dmin. A weight is d * scale * q - dmin * min. A byte of s holds the scale and, above it, the
 -- min of 16 weights.
+local fits = require("pieces.quant.fits")
 local reference = require("pieces.quant.reference")
 local two_bits = require("pieces.quant.two_bits")
 
@@ -26,11 +27,7 @@ template <typename Fit> DEVICE void q2_k_store(const Fit &fit, const float *valu
         put_two_bits(block + 16, i, Fit::code(fit, values, i));
     }
 }
-
-DEVICE void q2_k_quantise(const float *values, u8 *block) {
-    q2_k_store(BlockFit<EvenLevels<0, 3>, 16, 16, 0, 15>::plain(values), values, block);
-}
-]],
+]] .. fits("q2_k", "q2_k_store", "BlockFit<EvenLevels<0, 3>, 16, 16, 0, 15>"),
     values = function(block)
         local d, dmin = reference.f16(block, 80), reference.f16(block, 82)
         return reference.tabulate(256, function(i)

@@ -1,5 +1,6 @@
 -- GGUF Q3_K: qh[32], qs[64], s[12], d. A weight is d * (scale - 32) * (q - 4), with a 6-bit scale for each 16. Bit j of qh[l] is
 -- the third of weight 32 * j + l. The first 8 bytes of s hold the scales' low four bits, and the last 4 their top two.
+local fits = require("pieces.quant.fits")
 local reference = require("pieces.quant.reference")
 local two_bits = require("pieces.quant.two_bits")
 
@@ -27,11 +28,7 @@ template <typename Fit> DEVICE void q3_k_store(const Fit &fit, const float *valu
         put_two_bits(block + 32, i, code);
     }
 }
-
-DEVICE void q3_k_quantise(const float *values, u8 *block) {
-    q3_k_store(BlockFit<EvenLevels<-4, 3>, 16, 16, -32, 31>::plain(values), values, block);
-}
-]],
+]] .. fits("q3_k", "q3_k_store", "BlockFit<EvenLevels<-4, 3>, 16, 16, -32, 31>"),
     values = function(block)
         local d = reference.f16(block, 108)
         return reference.tabulate(256, function(i)

@@ -1,4 +1,5 @@
 -- GGUF Q4_K: d, dmin, s[12], qs[128]. A weight is d * scale * q - dmin * min.
+local fits = require("pieces.quant.fits")
 local k_quant = require("pieces.quant.k_quant")
 local reference = require("pieces.quant.reference")
 
@@ -15,9 +16,7 @@ DEVICE u32 q4_k_nibbles(Block block, int step) { return k_quant_bytes(block, 16,
 DEVICE float q4_k_scale(Block block, int group) { return k_quant_field(block, 0, group); }
 
 DEVICE float q4_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
-
-DEVICE void q4_k_quantise(const float *values, u8 *block) { k_quant_quantise(values, block, 15, 16); }
-]],
+]] .. fits("q4_k", "k_quant_store", "BlockFit<EvenLevels<0, 15>, 8, 32, 0, 63>"),
     values = function(block)
         return k_quant.values(block, 16, function() return 0 end)
     end,

@@ -15,7 +15,7 @@ DEVICE float q5_1_minimum(Block block, int) { return -block_f16(block, 2); }
 
 DEVICE void q5_1_quantise(const float *values, u8 *block) {
     const float low = lowest(values, 32);
-    const float d = put_f16(block, (highest(values, 32) - low) / 31), m = put_f16(block + 2, low);
+    const float d = put_unit(block, highest(values, 32) - low, 31), m = put_f16(block + 2, low);
     for (int i = 0; i < 32; i++)
         put_five_bits(block + 4, i, nearest(values[i] - m, d, 0, 31));
 }

@@ -1,4 +1,5 @@
 -- GGUF Q5_K: d, dmin, s[12], qh[32], qs[128]. As q4_k, and bit j of qh[l] is the fifth of weight l of group j.
+local fits = require("pieces.quant.fits")
 local k_quant = require("pieces.quant.k_quant")
 local reference = require("pieces.quant.reference")
 
@@ -15,9 +16,7 @@ DEVICE u32 q5_k_codes(Block block, int step) {
 DEVICE float q5_k_scale(Block block, int group) { return k_quant_field(block, 0, group); }
 
 DEVICE float q5_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
-
-DEVICE void q5_k_quantise(const float *values, u8 *block) { k_quant_quantise(values, block, 31, 48); }
-]],
+]] .. fits("q5_k", "k_quant_store", "BlockFit<EvenLevels<0, 31>, 8, 32, 0, 63>"),
     values = function(block)
         return k_quant.values(block, 48, function(i) return reference.bits(block, 16 + i % 32, i // 32, 1) end)
     end,

@@ -29,6 +29,18 @@ DEVICE void q6_k_quantise(const float *values, u8 *block) {
         block[128 + 32 * half + i % 32] |= code >> 4 << 2 * run;
     }
 }
+
+DEVICE void q6_k_search(const float *values, u8 *block) {
+    typedef BlockFit<EvenLevels<-32, 31>, 16, 16, -128, 127> Fit;
+    const Fit fit = search_block<Fit>(values);
+    put_f16(block + 208, fit.d);
+    NO_UNROLL for (int i = 0; i < 256; i++) {
+        const int code = Fit::code(fit, values, i) + 32;
+        block[192 + i / 16] = fit.scales[i / 16];
+        block[i / 128 * 64 + i % 64] |= (code & 15) << i / 64 % 2 * 4;
+        block[128 + i / 128 * 32 + i % 32] |= code >> 4 << i / 32 % 4 * 2;
+    }
+}
 ]],
     values = function(block)
         local d = reference.f16(block, 208)

@@ -13,6 +13,7 @@ return merge(convert.op("dtype", "out", false), {
         { name = "dtype", kind = "format" },
         schema.LAUNCH,
         { name = "out", kind = "format", follows = "dtype" },
+        { name = "fit", one_of = { "plain", "search" }, default = "plain" },
     },
     operands = {
         { name = "x", access = "read", type = "dtype", shape = SHAPE, layout = "strided" },

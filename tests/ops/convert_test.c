@@ -8,7 +8,7 @@ static const test_layout dense = {0};
 
 static shapecut_plan *plan_convert(const test_device *device, int64_t n, const char *from, const char *to) {
     shapecut_plan *plan = NULL;
-    const shapecut_convert_problem problem = {sizeof problem, n, from, to};
+    const shapecut_convert_problem problem = {sizeof problem, n, from, .out = to};
     ASSERT_OK(shapecut_plan_convert(device->context, &problem, &plan));
     return test_keep(plan);
 }
@@ -107,6 +107,23 @@ DEVICE_TEST(convert, a_nan_is_not_quantised_away) {
         if (strcmp(test_gguf_formats[f], "mxfp4") != 0)
             cr_assert(isnan(round_trip(device, test_gguf_formats[f], values, 256)[70]), "%s",
                       test_gguf_formats[f]);
+}
+
+/* The unit of their scales is then too small for f16, though that of their minimums is not. */
+DEVICE_TEST(convert, tiny_values_are_no_worse_off_than_zeros) {
+    static const char *const formats[] = {"q4_k", "q5_k", "q5_1"};
+    for (size_t f = 0; f < SC_COUNT(formats); f++)
+        for (int power = -16; power >= -26; power -= 2) {
+            double values[256], errors = 0, squares = 0;
+            for (size_t i = 0; i < SC_COUNT(values); i++)
+                values[i] = ldexp((double)(test_random() % 2049) / 1024 - 1, power);
+            const double *back = round_trip(device, formats[f], values, SC_COUNT(values));
+            for (size_t i = 0; i < SC_COUNT(values); i++) {
+                errors += (back[i] - values[i]) * (back[i] - values[i]);
+                squares += values[i] * values[i];
+            }
+            cr_expect_leq(sqrt(errors / squares), power == -16 ? 0.1 : 1, "%s at 2^%d", formats[f], power);
+        }
 }
 
 static const char *format_at(size_t index) {

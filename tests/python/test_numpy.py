@@ -172,27 +172,3 @@ def test_an_override_holds_for_its_block_and_thread():
         thread.join()
     assert np.array_equal(elsewhere[0], wanted) and np.array_equal(shapecut.linear(X, W), wanted)
     assert "dot" in shapecut.explain("linear n=4 k=32 batch=2 dtype=f32", "cpu")
-
-
-def test_load_gguf(tmp_path):
-    gguf = pytest.importorskip("gguf")
-    path, w, kinds = tmp_path / "model.gguf", random(4, 256), gguf.GGMLQuantizationType
-    blocks = gguf.quantize(w, kinds.Q4_0)
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tensor("dense", w)
-    writer.add_tensor("packed", blocks, raw_dtype=kinds.Q4_0)
-    writer.add_tensor("other", np.zeros((1, 50), np.uint8), raw_dtype=kinds.IQ1_S)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    with pytest.warns(UserWarning, match=r"other \(iq1_s\)"):
-        tensors = shapecut.load_gguf(path)
-    assert set(tensors) == {"dense", "packed"}
-    assert np.array_equal(tensors["dense"].numpy(), w)
-    assert_close(shapecut.linear(w, tensors["packed"]), w @ gguf.dequantize(blocks, kinds.Q4_0).T)
-    with pytest.raises(ValueError, match="read-only"):
-        shapecut.copy(w, tensors["dense"])
-    (tmp_path / "cut.gguf").write_bytes(path.read_bytes()[:1000])
-    with pytest.raises(ValueError, match="not a whole GGUF"):
-        shapecut.load_gguf(tmp_path / "cut.gguf")

@@ -12,6 +12,18 @@ local function is_writable(format)
     return not format.codes or format.source:find(format.name .. "_quantise", 1, true) ~= nil
 end
 
+local function has_search(format)
+    return format.source:find(format.name .. "_search", 1, true) ~= nil
+end
+
+local function refuse_search(name)
+    local names = {}
+    for _, format in ipairs(catalogue.formats()) do
+        names[#names + 1] = has_search(format) and format.name or nil
+    end
+    return ("%s has no search for its scales; fit=search is for %s"):format(name, table.concat(names, ", "))
+end
+
 ---Whether values can go from one format to the other.
 ---@param from table
 ---@param to table
@@ -33,6 +45,7 @@ end
 local function library(scope)
     scope.import("pieces/quant/quantise.cu.in")
     scope.import("pieces/quant/fit.cu.in")
+    scope.import("pieces/quant/search.cu.in")
     scope.import("pieces/quant/unpack.cu.in")
     return ""
 end
@@ -57,7 +70,10 @@ function convert.op(from, to, adds)
 
     function op.check(problem)
         if not convert.handles(catalogue.format(problem[from]), catalogue.format(problem[to])) then
-            return ("%s cannot be converted to %s"):format(problem[from], problem[to])
+            local reason = is_writable(catalogue.format(problem[to])) and "" or ", which has no quantiser"
+            return ("%s cannot be converted to %s%s"):format(problem[from], problem[to], reason)
+        elseif not adds and problem.fit == "search" and not has_search(catalogue.format(problem[to])) then
+            return refuse_search(problem[to])
         end
     end
 
@@ -70,6 +86,7 @@ function convert.op(from, to, adds)
         end
         return util.strict({
             problem = problem, target = target, sources = sources, format = result, adds = adds, prepare = false,
+            searches = not adds and problem.fit == "search",
             label = (problem.general and "to_" or problem[from] .. "_to_") .. result.name,
         })
     end
@@ -102,8 +119,10 @@ function convert.family(op, pattern)
             local list = {}
             for _, from in ipairs(catalogue.formats()) do
                 for _, to in ipairs(catalogue.formats()) do
-                    if convert.handles(from, to) then
-                        table.insert(list, { pattern = pattern:format(from.name, to.name), priority = 0, parameters = { warps = 4 } })
+                    local general = { pattern = pattern:format(from.name, to.name), priority = 0, parameters = { warps = 4 } }
+                    list[#list + 1] = convert.handles(from, to) and general or nil
+                    if op == "convert" and convert.handles(from, to) and has_search(to) then
+                        table.insert(list, merge(general, { pattern = general.pattern .. " fit=search", built_in = false }))
                     end
                 end
             end

@@ -20,36 +20,35 @@ DEVICE u32 k_quant_bytes(Block block, int qs, int step) { return lane_word(block
 
 DEVICE u32 k_quant_nibbles(Block block, int qs, int step) { return k_quant_bytes(block, qs, step) >> step / 2 % 2 * 4 & 0x0f0f0f0f; }
 
-// Writes d or dmin and its eight 6-bit multiples, and replaces each wanted value with the one that was stored.
-DEVICE void put_k_quant_field(u8 *block, int field, float (&wanted)[8]) {
-    const float unit = put_f16(block + 2 * field, highest(wanted, 8) / 63);
+DEVICE void put_six_bit_field(u8 *block, int field, int group, int code) {
+    block[4 + 4 * field + group % 4] |= group < 4 ? code : code >> 4 << 6;
+    if (group >= 4)
+        block[8 + group] |= (code & 15) << 4 * field;
+}
+
+// Any fifth bits of the codes go to the 32 bytes after the scales, and their low four bits after those.
+template <typename Fit> DEVICE void k_quant_store(const Fit &fit, const float *values, u8 *block) {
+    constexpr bool FIVE_BITS = Fit::Levels::LAST > 15;
+    put_f16(block, fit.d);
+    put_f16(block + 2, fit.dmin);
     for (int group = 0; group < 8; group++) {
-        const int code = nearest(wanted[group], unit, 0, 63);
-        wanted[group] = multiply(unit, code);
-        block[4 + 4 * field + group % 4] |= group < 4 ? code : code >> 4 << 6;
-        if (group >= 4)
-            block[8 + group] |= (code & 15) << 4 * field;
+        put_six_bit_field(block, 0, group, fit.scales[group]);
+        put_six_bit_field(block, 1, group, fit.minimums[group]);
+    }
+    NO_UNROLL for (int i = 0; i < 256; i++) {
+        const int group = i / 32, code = Fit::code(fit, values, i);
+        block[(FIVE_BITS ? 48 : 16) + group / 2 * 32 + i % 32] |= (code & 15) << group % 2 * 4;
+        if (FIVE_BITS)
+            block[16 + i % 32] |= code >> 4 << group;
     }
 }
 
-// The plain fit: each group's range, stretched to take in 0, in `top` equal steps. The codes are chosen last, against
-// the scales as rounded. Their low four bits go to `qs`, and any fifth to the 32 bytes after the scales.
-DEVICE void k_quant_quantise(const float *values, u8 *block, int top, int qs) {
-    float steps[8], minimums[8];
-    NO_UNROLL for (int group = 0; group < 8; group++) {
-        const float low = lowest(values + 32 * group, 32);
-        minimums[group] = low >= 0 ? 0 : -low;
-        const float range = highest(values + 32 * group, 32) + minimums[group];
-        steps[group] = range / top;
-    }
-    put_k_quant_field(block, 0, steps);
-    put_k_quant_field(block, 1, minimums);
-    NO_UNROLL for (int i = 0; i < 256; i++) {
-        const int group = i / 32, code = nearest(values[i] + minimums[group], steps[group], 0, top);
-        block[qs + group / 2 * 32 + i % 32] |= (code & 15) << group % 2 * 4;
-        if (top > 15)
-            block[16 + i % 32] |= code >> 4 << group;
-    }
+// For users' copies of the two formats.
+DEVICE void k_quant_quantise(const float *values, u8 *block, int top, int) {
+    if (top > 15)
+        k_quant_store(BlockFit<EvenLevels<0, 31>, 8, 32, 0, 63>::plain(values), values, block);
+    else
+        k_quant_store(BlockFit<EvenLevels<0, 15>, 8, 32, 0, 63>::plain(values), values, block);
 }
 ]]
 

@@ -1,0 +1,39 @@
+/* The tensors of a model's files. */
+#include "python/native/binding.h"
+#include "shapecut_model.h"
+
+static PyObject *describe_tensor(const shapecut_model *model, size_t index) {
+    shapecut_model_tensor tensor = {.size = sizeof tensor};
+    if (shapecut_model_tensor_at(model, index, &tensor) != SHAPECUT_OK)
+        return PyErr_Format(PyExc_ValueError, "%s", shapecut_last_error());
+    return Py_BuildValue("ssy#yKK", tensor.name, tensor.type, tensor.shape,
+                         (Py_ssize_t)(tensor.dims * (int64_t)sizeof *tensor.shape), tensor.file,
+                         (unsigned long long)tensor.offset, (unsigned long long)tensor.bytes);
+}
+
+static PyObject *list_tensors(const shapecut_model *model) {
+    PyObject *list = PyList_New((Py_ssize_t)shapecut_model_tensor_count(model));
+    for (size_t i = 0; list && i < shapecut_model_tensor_count(model); i++) {
+        PyObject *tensor = describe_tensor(model, i);
+        if (!tensor || PyList_SetItem(list, (Py_ssize_t)i, tensor) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *model_tensors(PyObject *, PyObject *args) {
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(args, "y", &path))
+        return NULL;
+    shapecut_model *model = NULL;
+    if (shapecut_model_open(path, &model) != SHAPECUT_OK)
+        return PyErr_Format(PyExc_ValueError, "%s", shapecut_last_error());
+    PyObject *result = Py_BuildValue("sN", shapecut_model_format(model), list_tensors(model));
+    shapecut_model_close(model);
+    return result;
+}
+
+PyMethodDef sc_py_model_methods[] = {
+    {"model_tensors", model_tensors, METH_VARARGS, NULL},
+    {0},
+};
