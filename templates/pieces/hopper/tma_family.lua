@@ -56,7 +56,7 @@ end
 ---@param job table
 ---@return integer
 function family.priority(job)
-    local least_batch = job.format.codes and 9 or 17
+    local least_batch = (job.format.codes or job.norms) and 9 or 17
     if job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
         least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall, and have no norm to apply
     end
