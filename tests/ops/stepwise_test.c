@@ -152,7 +152,7 @@ Test(stepwise, the_quantised_layers_of_a_model_have_defaults_for_a_sequence) {
 }
 
 Test(stepwise, a_product_without_a_norm_borrows_the_tuning_of_rounding_once) {
-    const char *problem = "linear n=4096 k=4096 batch=32 dtype=bf16 launch=chained rounding=stepwise";
+    const char *problem = "linear n=4096 k=4096 batch=16 dtype=bf16 launch=chained rounding=stepwise";
     static const char *const cases[][2] = {{"residual=1", "(tuned"}, {"norm=rms", "(specialised"}};
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         const char *out =

@@ -29,7 +29,9 @@ Test(wgmma, rounds_no_weights_where_that_would_show) {
         {"dtype=bf16 weights=q4_k glu=silu", "staged "},
         {"dtype=bf16 weights=mxfp4 glu=silu out=f32", "wgmma "},
         {"dtype=bf16 weights=q4_k glu=silu rounding=stepwise", "wgmma "},
-        {"dtype=bf16 norm=rms", "staged "},
+        {"dtype=bf16 norm=rms", "wgmma "},
+        {"dtype=f16 norm=rms", "staged "},
+        {"dtype=bf16 weights=q4_k norm=rms", "staged "},
         {"dtype=f16 norm=rms rounding=stepwise", "wgmma "},
         {"dtype=f16 weights=mxfp4", "staged "},
         {"dtype=f16 weights=fp8 scales=row glu=silu", "wgmma "},
@@ -96,6 +98,18 @@ Test(wgmma, the_emulator_runs_the_same_pipeline_with_mma_sync) {
                 test_text("tma batch_blocks=1 early=0 prefetch=0 resident=3 row_blocks=1 %s", cases[i][1]));
 }
 
+/* Rounding x times the gain would exceed the bound of an f32 output many times over. */
+#define NORMS_THAT_ROUND_ONCE                                                  \
+    "linear n=200 k=1088 batch=21 dtype=bf16 norm=rms out=f32 launch=chained", \
+        "linear n=96 k=832 batch=64 dtype=bf16 norm=rms1p glu=silu out=f32"
+
+Test(wgmma, a_norm_that_rounds_once_multiplies_by_both_parts_of_x) {
+    ASSERT_CONTAINS(TOOL_OK("check", NORMS_THAT_ROUND_ONCE, "--device", "cpu", "--templates",
+                            test_source_path("tests/fixtures/tma"))
+                        .out,
+                    ": tma ");
+}
+
 static void need_hopper(void) {
     test_need_gpu();
     test_need_nvrtc();
@@ -129,6 +143,11 @@ Test(gpu_wgmma, every_variant_is_right_with_a_norm) {
                 "linear n=1004 k=1536 batch=24 dtype=f16 weights=q6_k residual=1 norm=rms1p")
             .err,
         "kernels are right");
+}
+
+Test(gpu_wgmma, every_variant_is_right_with_a_norm_that_rounds_once) {
+    need_hopper();
+    ASSERT_CONTAINS(TOOL_OK("check", "--family", "wgmma", NORMS_THAT_ROUND_ONCE).err, "kernels are right");
 }
 
 Test(gpu_wgmma, every_variant_with_mma_sync_is_right) {

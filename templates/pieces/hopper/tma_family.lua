@@ -37,8 +37,8 @@ local family = {
 ---@return string? reason
 function family.serves(job)
     local step = tma_pipeline.row_step(job)
-    if job.norms and not job.stepwise then
-        return nil, "it rounds x times the norm's weights; see rounding=stepwise"
+    if tma_pipeline.splits_x(job) and (job.format.codes or job.dtype ~= "bf16") then
+        return nil, "except with bf16 weights, it rounds x times the norm's weights; see rounding=stepwise"
     elseif job.k and job.k > MOST_K then
         return nil, ("k is greater than %d"):format(MOST_K)
     elseif step > 1 and (job.k % 256 ~= 0 or job.problem.n % step ~= 0 or step > 8) then
@@ -56,7 +56,7 @@ end
 ---@param job table
 ---@return integer
 function family.priority(job)
-    local least_batch = (job.format.codes or job.norms) and 9 or 17
+    local least_batch = (job.format.codes or job.norms and job.stepwise) and 9 or 17
     if job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
         least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall, and have no norm to apply
     end
@@ -92,12 +92,13 @@ function family.space(job)
             table.insert(cuts, 2, { rows = rows, k_blocks = 2, row_blocks = 1, batch_blocks = 1, waves = 2 })
         end
     end
+    local may_fill_an_sm = quantised or job.chained or tma_pipeline.splits_x(job)
     for i, cut in ipairs(cuts) do
         local several = cut.waves > 1
         spaces[i] = {
             k_groups = k_group_choices(job, cut),
             slices = quantised and { 4 } or cut.rows > 64 and { 1, 2 } or { 2 },
-            resident = several and { 1, 2, 3, 4 } or (quantised or job.chained or cut.rows > 128) and { 1, 2 } or { 2, 3 },
+            resident = several and { 1, 2, 3, 4 } or (may_fill_an_sm or cut.rows > 128) and { 1, 2 } or { 2, 3 },
             early = job.chained and several and { 0, 1 } or { 0 },
             prefetch = job.chained and not several and { 0, 3 } or { 0 },
         }
@@ -122,10 +123,15 @@ function family.default(job)
         k_groups = quantised and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and several_stages and 2 or 1,
         slices = quantised and 4 or cut.rows > 96 and 1 or 2, resident = 2, early = 0, prefetch = 0,
     })
-    if quantised and job.in_model and job.target.has.wgmma then
+    if job.in_model and job.target.has.wgmma then
         parameters.early = (job.brief or cut.waves > 4) and 1 or 0
         -- The SMs that the previous kernel leaves first would each take two blocks of a single wave, and finish last.
         parameters.carveout = cut.waves == 1 and ONE_BLOCK_CARVEOUT or nil
+    end
+    -- Long streams of 16-bit weights do better with a whole SM's stages than with an early start.
+    if not quantised and not job.brief and (job.in_model or tma_pipeline.splits_x(job)) and job.target.has.wgmma then
+        parameters = merge(parameters, { resident = 1, slices = cut.rows > 128 and 1 or 2 })
+        parameters.carveout = nil
     end
     return parameters
 end

@@ -14,6 +14,13 @@ function tma_pipeline.row_step(job)
     return job.row_bytes and not job.repacked and 16 // util.gcd(16, job.row_bytes) or 1
 end
 
+---Under rounding=once, x times the norm's weights is a high and a low part. The low one follows the high one in each slot.
+---@param job table
+---@return boolean
+function tma_pipeline.splits_x(job)
+    return job.norms and not job.stepwise
+end
+
 -- Quantised rows in their native layout come in boxes that start on 16 bytes. An odd number of those keeps the rows of a
 -- tile in different banks.
 local function row_pitch(job, config, read)
@@ -57,11 +64,12 @@ end
 ---@return table pipeline with no stages if too few fit
 function tma_pipeline.describe(job, config, read, reduce)
     local pitch, room = row_pitch(job, config, read), job.target.shared_bytes_per_sm // config.resident - RESERVED_BYTES
-    local weight_bytes, x_bytes = config.rows * pitch, 128 * config.slices * reduce.columns
+    local x_parts = tma_pipeline.splits_x(job) and 2 or 1
+    local weight_bytes, x_bytes = config.rows * pitch, x_parts * 128 * config.slices * reduce.columns
     local all = job.k and util.ceil_div(job.k, 64 * config.slices)
     local turns = all and util.ceil_div(all, config.k_blocks) or math.maxinteger
     -- Batches 24 and 32 get the same pipeline, and so on, as one's tuning serves the other.
-    local x_room = reduce.columns > 8 and 128 * config.slices * util.pad(reduce.columns, 0, 16) or x_bytes
+    local x_room = reduce.columns > 8 and x_parts * 128 * config.slices * util.pad(reduce.columns, 0, 16) or x_bytes
     local stages, x_stages = count_stages(config, room // 1024 * 1024, weight_bytes, x_room, turns)
     if job.norms then
         room = room - norm_layout(job, config, reduce.columns, 0, stages, x_stages).bytes
@@ -80,7 +88,7 @@ function tma_pipeline.describe(job, config, read, reduce)
     local norm = job.norms and norm_layout(job, config, reduce.columns, mbarriers_end, stages, x_stages)
     return util.strict({
         stages = mbarriers_start <= room and stages or 0, x_stages = x_stages, pitch = pitch, weight_bytes = weight_bytes,
-        x_start = x_start, slots_start = slots_start, mbarriers_start = mbarriers_start,
+        x_start = x_start, x_parts = x_parts, slots_start = slots_start, mbarriers_start = mbarriers_start,
         norm = norm, bytes = mbarriers_end + (norm and norm.bytes or 0),
         all = all, even = all and all % config.k_blocks == 0, covered = x_stages >= turns, row_mask = row_mask,
         -- Boxes go through eight rows of all the slices before the next eight, which suits memory better.

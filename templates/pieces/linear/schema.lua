@@ -125,10 +125,10 @@ local CHANGES = {
     -- The bare product over the rows of both matrices.
     function(problem) return problem.glu ~= "none" and { glu = "none", n = 2 * problem.n } or nil end,
     -- Without a norm or a gate, both roundings give much the same kernels. But in a model's chain, the defaults for quantised
-    -- weights do better than the winners of products alone.
+    -- weights and for large batches do better than the winners of products alone.
     function(problem)
         local plain = problem.norm == "none" and problem.glu == "none"
-        local has_better_default = problem.launch == "chained" and problem.layout == "repacked"
+        local has_better_default = problem.launch == "chained" and (problem.layout == "repacked" or problem.batch > 16)
         return problem.rounding == "stepwise" and plain and not has_better_default and { rounding = "once" } or nil
     end,
     op.round_batch,
