@@ -152,8 +152,10 @@ Test(stepwise, the_quantised_layers_of_a_model_have_defaults_for_a_sequence) {
 }
 
 Test(stepwise, a_product_without_a_norm_borrows_the_tuning_of_rounding_once) {
-    const char *problem = "linear n=4096 k=4096 batch=16 dtype=bf16 launch=chained rounding=stepwise";
-    static const char *const cases[][2] = {{"residual=1", "(tuned"}, {"norm=rms", "(specialised"}};
+    const char *problem = "linear n=4096 k=4096 dtype=bf16 launch=chained rounding=stepwise";
+    static const char *const cases[][2] = {{"batch=16 residual=1", "(tuned"},
+                                           {"batch=16 norm=rms", "(specialised"},
+                                           {"batch=32 residual=1", "(specialised"}};
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         const char *out =
             TOOL_OK("explain", test_text("%s %s", problem, cases[i][0]), "--target", "h100").out;

@@ -124,12 +124,9 @@ local CHANGES = {
     op.other_launch,
     -- The bare product over the rows of both matrices.
     function(problem) return problem.glu ~= "none" and { glu = "none", n = 2 * problem.n } or nil end,
-    -- Without a norm or a gate, both roundings give much the same kernels. But in a model's chain, the defaults for quantised
-    -- weights and for large batches do better than the winners of products alone.
+    -- Without a norm or a gate, both roundings give much the same kernels.
     function(problem)
-        local plain = problem.norm == "none" and problem.glu == "none"
-        local has_better_default = problem.launch == "chained" and (problem.layout == "repacked" or problem.batch > 16)
-        return problem.rounding == "stepwise" and plain and not has_better_default and { rounding = "once" } or nil
+        return problem.rounding == "stepwise" and problem.norm == "none" and problem.glu == "none" and { rounding = "once" } or nil
     end,
     op.round_batch,
 }
@@ -137,7 +134,13 @@ local CHANGES = {
 ---@param problem table
 ---@return table[] similar the problems whose tuning it may borrow, as the keys that differ, the most alike first
 function linear.similar(problem)
-    return op.combine(problem, CHANGES)
+    -- In a model's chain, these defaults do better than the winners of products alone.
+    local has_better_default = problem.launch == "chained" and (problem.layout == "repacked" or problem.batch > 16)
+    local list = {}
+    for _, changed in ipairs(op.combine(problem, CHANGES)) do
+        list[#list + 1] = not (has_better_default and changed.rounding) and changed or nil
+    end
+    return list
 end
 
 return linear
