@@ -186,7 +186,7 @@ static shapecut_status prepare(sc_fixture *fixture) {
     state->bias_values = sc_allocate(state->n, sizeof(double));
     state->row_factors = ones(state->n);
     state->column_factors = ones(state->k);
-    if (state->w->scaled)
+    if (!sc_problem_is(&fixture->problem, "scales", "none"))
         SC_TRY(upload_scales(fixture));
     SC_TRY(upload_fused(fixture));
     fixture->copies = fixture->weights.copies;

@@ -79,6 +79,7 @@ function linear.job(problem, target, parameters)
     local repacked = problem.layout == "repacked"
     local lane_rows = 64 // target.warp_width
     local norms, gates = problem.norm ~= "none", problem.glu ~= "none"
+    local rescales = not format.scaled and problem.scales ~= "none"
     local batch, batch_blocks = problem.batch or parameters.batch, rawget(parameters, "batch_blocks") or 1
     if problem.batch and batch_blocks > 1 then
         batch = util.ceil_div(batch, batch_blocks)
@@ -89,7 +90,7 @@ function linear.job(problem, target, parameters)
     return util.strict({
         problem = problem, target = target, format = format, repacked = repacked,
         -- Each is true if the kernel must do it, or be ready to.
-        norms = norms, gates = gates, fused = norms or gates or problem.bias ~= 0 or problem.residual ~= 0,
+        norms = norms, gates = gates, rescales = rescales, fused = norms or gates or rescales or problem.bias ~= 0 or problem.residual ~= 0,
         stepwise = problem.rounding == "stepwise", -- intermediates may be rounded to dtype
         n = problem.n and problem.n * (gates and 2 or 1), -- rows of weights, in both matrices
         k = problem.k, row_bytes = problem.k and row_bytes(format, problem.k),
@@ -111,6 +112,8 @@ end
 function linear.refuses(job, family)
     if not family.fuses and (job.norms or job.gates or job.problem.residual ~= 0) then
         return "it fuses no norm, gate or residual"
+    elseif not family.fuses and job.rescales then
+        return "it has no epilogue that could apply the scales"
     end
 end
 

@@ -46,7 +46,8 @@ end
 -- 2^104, and minus the zero times 2^-29.
 local function subnormal_factors(job)
     local format = job.format
-    if job.dtype ~= "bf16" or format.codes == "e2m1" or format.scale_type ~= "f16" or format.minimum then
+    local has_16_bit_scales = format.scale_type == "f16" or format.scale_type == "bf16"
+    if job.dtype ~= "bf16" or format.codes == "e2m1" or not has_16_bit_scales or format.minimum then
         return false
     end
     if format.codes == "fraction" then
@@ -77,7 +78,8 @@ local function has_exact_scales(job)
     if not format.group then
         return job.problem.scales ~= "block" -- the others apply to the sums
     end
-    return has_short_weights(format) or not format.minimum and format.scale_type == job.dtype and format.group == format.block_elements
+    local has_offsets = format.minimum and not format.nibble_pairs -- whose zero points come off exactly
+    return has_short_weights(format) or not has_offsets and format.scale_type == job.dtype and format.group == format.block_elements
 end
 
 ---How a scale is applied, and the roundings' worth of error that the q4_k weights of a real model then have.
@@ -103,6 +105,7 @@ end
 ---@field tiny string|false the pair that makes a group's factors, if codes are read as subnormal numbers
 ---@field halves boolean the scales of a chunk's later half lie as those of its first do, in words of their own
 ---@field one_block boolean a chunk is one block, so a lane can pick the scales of either half by their index
+---@field masks_pairs boolean a mask gives each pair of codes
 ---@field splits_bytes boolean both codes of a byte are read at once
 
 ---@param job table
@@ -112,7 +115,7 @@ function dequantise.describe(job, scaling)
     local format, precise = job.format, scaling == "precise"
     return util.strict({
         group = format.group or job.problem.scales == "block" and 128, scaling = scaling or "rounded",
-        tiny = not precise and subnormal_factors(job),
+        tiny = not precise and subnormal_factors(job), masks_pairs = not precise and format.nibble_pairs,
         halves = reader.divides(job, 2), one_block = format.block_elements == 256 and format.group <= 128,
         splits_bytes = not precise and format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0
             and job.dtype == "bf16",

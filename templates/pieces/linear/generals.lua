@@ -2,9 +2,12 @@
 local catalogue = require("core.catalogue")
 local repack = require("pieces.quant.repack")
 
+local RESCALED = require("pieces.linear.rescaled")
+
 local function pattern(format, dtype, layout, fusions)
+    local takes_scales = format.scaled or format.name == RESCALED
     return ("linear n=* k=* batch=* dtype=%s weights=%s bias=* residual=* launch=*%s%s layout=%s %s"):format(
-        dtype, format.name, dtype == "f32" and "" or " out=*", format.scaled and " scales=*" or "", layout, fusions)
+        dtype, format.name, dtype == "f32" and "" or " out=*", takes_scales and " scales=*" or "", layout, fusions)
 end
 
 ---@class GeneralKind

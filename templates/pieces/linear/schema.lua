@@ -2,6 +2,8 @@
 local op = require("core.op")
 local schema = require("core.schema")
 
+local RESCALED = require("pieces.linear.rescaled")
+
 local linear = {
     summary = "y = x W^T + bias, with an optional norm of x before it, and a gate and a residual after it",
     -- Whatever its batch tile, a kernel can cover this many rows of x with the second axis of its grid.
@@ -77,7 +79,11 @@ linear.requires = {
         message = "weights={weights} differs from dtype={dtype}; convert one to the other",
     },
     { holds = "!weights.scaled || scales != 'none'", message = "{weights} keeps its scales apart: add scales=tensor, row or block" },
-    { holds = "weights.scaled || scales == 'none'", message = "{weights} takes no separate scales" },
+    {
+        holds = ("weights.scaled || scales == 'none' || weights == '%s'"):format(RESCALED),
+        message = "{weights} takes no separate scales",
+    },
+    { holds = "weights.scaled || scales != 'block'", message = "{weights} takes scales=tensor or row, and not block" },
     { holds = "!repacked || weights.tile_rows", message = "{weights} has no repacked layout; use it as it is" },
     {
         holds = "!repacked || k % weights.block_elements || n % weights.tile_rows == 0 && k % weights.tile_length == 0",

@@ -1,0 +1,1 @@
+return require("pieces.quant.int4").format(64, "f16", false)
