@@ -114,6 +114,22 @@ static shapecut_status read_gguf(const char *path, shapecut_model *model) {
 
 /* ---- Configs ---- */
 
+/* Some quantisers leave their settings in a file of their own. It becomes the setting of that name. */
+static shapecut_status read_quantiser_files(const char *path, shapecut_model *model) {
+    static const char *const files[][2] = {{"hf_quant_config.json", "hf_quant_config"},
+                                           {"quantize_config.json", "quantize_config"}};
+    for (size_t i = 0; i < SC_COUNT(files); i++) {
+        const char *own = beside(model, path, files[i][0]);
+        json_t *settings = NULL;
+        if (own && !is_regular(own))
+            continue;
+        SC_TRY(own ? sc_json_read(own, &settings) : sc_no_memory());
+        if (json_object_set_new(model->settings, files[i][1], settings) != 0)
+            return sc_no_memory();
+    }
+    return SHAPECUT_OK;
+}
+
 /* `path` may be NULL, for want of memory. */
 static shapecut_status read_config(const char *path, shapecut_model *model) {
     const char *generation = path ? beside(model, path, "generation_config.json") : NULL;
@@ -124,9 +140,11 @@ static shapecut_status read_config(const char *path, shapecut_model *model) {
     json_decref(model->settings);
     model->settings = config;
     model->settings_path = path;
-    if (strcmp(last_part(path), "config.json") == 0 && is_regular(generation))
+    if (strcmp(last_part(path), "config.json") != 0)
+        return SHAPECUT_OK;
+    if (is_regular(generation))
         model->generation_path = generation;
-    return SHAPECUT_OK;
+    return read_quantiser_files(path, model);
 }
 
 /* ---- Safetensors. A set of names is an object, which keeps the order of its keys. ---- */

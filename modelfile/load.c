@@ -50,6 +50,8 @@ static shapecut_status check_source(const shapecut_model *model, const shapecut_
     if (shapecut_model_tensor_named(model, source->name, &stored) != SHAPECUT_OK)
         return sc_invalid("%s has no tensor %s, which the step needs for its weight %s", model->path,
                           source->name, source->weight);
+    if (!stored.dims) /* a step takes a single value as a vector */
+        stored.shape[stored.dims++] = 1;
     const description found = describe(stored.type, stored.dims, stored.shape),
                       wanted = describe(source->type, source->dims, source->shape);
     if (strcmp(found.text, wanted.text) != 0)

@@ -139,6 +139,27 @@ static int64_t read_size(lua_State *lua, const char *field) {
     return (int64_t)size;
 }
 
+static void read_optional_text(lua_State *lua, const char *field, char *text, size_t room) {
+    lua_getfield(lua, -1, field);
+    snprintf(text, room, "%s", lua_isstring(lua, -1) ? lua_tostring(lua, -1) : "");
+    lua_pop(lua, 1);
+}
+
+static void read_matrices(lua_State *lua, sc_matrices *matrices) {
+    for (size_t i = 0; sc_push_element(lua, i); i++, lua_pop(lua, 2)) {
+        sc_matrix *matrix = SC_PUSH(&matrices->list);
+        sc_read_text(lua, "name", matrix->name, sizeof matrix->name);
+        matrix->n = read_size(lua, "n");
+        matrix->k = read_size(lua, "k");
+        matrix->count = read_size(lua, "count");
+        read_optional_text(lua, "weights", matrix->weights, sizeof matrix->weights);
+        read_optional_text(lua, "scales", matrix->scales, sizeof matrix->scales);
+        read_optional_text(lua, "skipped", matrix->skipped, sizeof matrix->skipped);
+        lua_getfield(lua, -1, "bias");
+        matrix->bias = lua_toboolean(lua, -1);
+    }
+}
+
 static int ask_matrices(lua_State *lua) {
     question *asked = lua_touserdata(lua, 1);
     sc_matrices *matrices = asked->answer;
@@ -146,16 +167,21 @@ static int ask_matrices(lua_State *lua) {
     end_call(lua, 1);
     matrices->heads = read_size(lua, "heads");
     matrices->kv_heads = read_size(lua, "kv_heads");
-    for (size_t i = 0; sc_push_element(lua, i); i++, lua_pop(lua, 2)) {
-        sc_matrix *matrix = SC_PUSH(&matrices->list);
-        sc_read_text(lua, "name", matrix->name, sizeof matrix->name);
-        matrix->n = read_size(lua, "n");
-        matrix->k = read_size(lua, "k");
-        matrix->count = read_size(lua, "count");
-        lua_getfield(lua, -1, "bias");
-        matrix->bias = lua_toboolean(lua, -1);
-    }
+    read_matrices(lua, matrices);
     return 0;
+}
+
+static int ask_packed_matrices(lua_State *lua) {
+    question *asked = lua_touserdata(lua, 1);
+    begin_call(lua, "packed_matrices", asked);
+    end_call(lua, 1);
+    read_matrices(lua, asked->answer);
+    return 0;
+}
+
+shapecut_status sc_packed_matrices(sc_generator *generator, const shapecut_model *model,
+                                   sc_matrices *matrices) {
+    return ask(generator, ask_packed_matrices, &(question){.model = model, .answer = matrices});
 }
 
 shapecut_status sc_architecture_matrices(sc_generator *generator, const shapecut_model *config,

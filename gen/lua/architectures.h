@@ -9,6 +9,8 @@ typedef struct {
     char name[SC_LONGEST_TENSOR_NAME]; /* of its module: "model.layers.0.mlp.up_proj" */
     int64_t n, k, count;
     bool bias;
+    char weights[SC_WORD_BYTES], scales[SC_WORD_BYTES]; /* empty unless it is quantised so */
+    char skipped[256];                                  /* why it cannot be read, or empty */
 } sc_matrix;
 
 /* Starts as {0}. The caller frees `list.items`. */
@@ -20,6 +22,10 @@ typedef struct {
 /* The matrices that Transformers would make from a config. */
 shapecut_status sc_architecture_matrices(sc_generator *generator, const shapecut_model *config,
                                          sc_matrices *matrices);
+
+/* Those of safetensors files whose codes are packed into wider integers. Only `list` is filled in. */
+shapecut_status sc_packed_matrices(sc_generator *generator, const shapecut_model *model,
+                                   sc_matrices *matrices);
 
 typedef SC_LIST(int64_t) sc_integers;
 

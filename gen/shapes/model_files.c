@@ -43,7 +43,7 @@ shapecut_status sc_model_read(sc_generator *generator, const char *path, sc_mode
         sc_config_read_hints(file->settings, model);
     if (status != SHAPECUT_OK)
         return sc_fail_at(status, "%s", file->settings_path);
-    return file->format == SC_MODEL_CONFIG ? SHAPECUT_OK : sc_model_find_weights(model);
+    return file->format == SC_MODEL_CONFIG ? SHAPECUT_OK : sc_model_find_weights(generator, model);
 }
 
 void sc_model_free(sc_model *model) {

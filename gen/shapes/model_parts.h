@@ -2,7 +2,7 @@
 #ifndef SC_MODEL_PARTS_H
 #define SC_MODEL_PARTS_H
 
-#include "gen/lua/generator.h"
+#include "gen/lua/architectures.h"
 #include "modelfile/json.h"
 #include "modelfile/model.h"
 #include "runtime/schema/problem.h"
@@ -72,7 +72,10 @@ shapecut_status sc_config_read(sc_generator *generator, sc_model *model);
 
 /* ---- model_tensors.c ---- */
 
-shapecut_status sc_model_find_weights(sc_model *model);
+shapecut_status sc_model_find_weights(sc_generator *generator, sc_model *model);
+
+/* Adds a weight, or a remark if the matrix is skipped. */
+void sc_model_add_matrix(sc_model *model, const sc_matrix *matrix);
 bool sc_type_is_dense(const char *type);
 
 /* The note will read "NAME and 3 more: TEXT", or only TEXT if `name` is NULL. */

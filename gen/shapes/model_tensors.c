@@ -6,6 +6,8 @@
 
 enum { MOST_REMARKS = 64, SCALE_BLOCK = 128, MXFP4_BLOCK = 32 };
 
+#define OUTSIDE_DECODING "image and audio encoders take no part in decoding"
+
 /* Names are printed, so they may not steer a terminal. */
 static char *printable(const char *text) {
     char *copy = sc_sprintf("%s", text);
@@ -25,6 +27,27 @@ void sc_model_remark(sc_model *model, const char *name, const char *text) {
         }
     const sc_remark remark = {printable(text), name ? printable(name) : NULL, 1};
     *SC_PUSH(&model->remarks) = remark;
+}
+
+void sc_model_add_matrix(sc_model *model, const sc_matrix *matrix) {
+    static const char *const scalings[] = {"tensor", "row", "block"};
+    if (*matrix->skipped) {
+        char *text = sc_sprintf("skipped, as %s", matrix->skipped);
+        sc_model_remark(model, matrix->name, text);
+        free(text);
+        return;
+    }
+    sc_weight *weight = SC_PUSH(&model->weights);
+    *weight = (sc_weight){sc_sprintf("%s", matrix->name),
+                          sc_name_role(matrix->name),
+                          matrix->n,
+                          matrix->k,
+                          matrix->count,
+                          .bias = matrix->bias};
+    memcpy(weight->weights, matrix->weights, sizeof weight->weights);
+    for (size_t i = 0; i < SC_COUNT(scalings); i++)
+        if (strcmp(matrix->scales, scalings[i]) == 0)
+            weight->scales = scalings[i];
 }
 
 bool sc_type_is_dense(const char *type) {
@@ -80,11 +103,7 @@ static void orient(sc_weight *weight, int64_t width, bool may_be_transposed) {
 static const char *describe(const sc_model *model, const sc_stored_tensor *tensor, const char *ending,
                             int64_t width, sc_weight *weight) {
     if (sc_name_is_outside_decoding(weight->name))
-        return "skipped, as image and audio encoders take no part in decoding";
-    if (strcmp(ending, ".qweight") == 0)
-        return "skipped, as GPTQ and AWQ are not supported";
-    if (strcmp(ending, ".weight_packed") == 0)
-        return "skipped, as the packed formats of compressed-tensors are not supported";
+        return "skipped, as " OUTSIDE_DECODING;
     const bool mxfp4 = strcmp(ending, "_blocks") == 0; /* experts x n x blocks x 16 bytes */
     const size_t axes = tensor->axes - mxfp4;
     if (axes < 2 || axes > 3 || (axes == 3 && !sc_name_is_expert(weight->name)) ||
@@ -105,10 +124,16 @@ static const char *describe(const sc_model *model, const sc_stored_tensor *tenso
                           : "skipped, as fp8 needs scales for the tensor, each row or each 128 x 128 block";
 }
 
+/* Whether its elements hold several codes each. The templates read such modules. */
+static bool is_packed(const sc_stored_tensor *tensor) {
+    return sc_ends_with(tensor->name, ".qweight") || sc_ends_with(tensor->name, ".weight_packed") ||
+           (sc_ends_with(tensor->name, ".weight") && strcmp(tensor->type, "u8") == 0);
+}
+
 /* The end of a name that marks a weight, or NULL. Stacks of experts may have none. */
 static const char *weight_ending(const sc_stored_tensor *tensor) {
-    static const char *const endings[] = {".weight", ".qweight", ".weight_packed", "_blocks"};
-    if (tensor->axes < 2)
+    static const char *const endings[] = {".weight", "_blocks"};
+    if (tensor->axes < 2 || is_packed(tensor))
         return NULL;
     for (size_t i = 0; i < SC_COUNT(endings); i++)
         if (sc_ends_with(tensor->name, endings[i]))
@@ -147,9 +172,30 @@ static const sc_stored_tensor *find_token_table(const sc_model *model) {
     return table;
 }
 
-shapecut_status sc_model_find_weights(sc_model *model) {
+static shapecut_status add_packed_weights(sc_generator *generator, sc_model *model, bool *has_head) {
+    bool any = false;
+    for (size_t i = 0; i < model->tensors.count; i++)
+        any |= is_packed(&model->tensors.items[i]);
+    sc_matrices matrices = {0};
+    const shapecut_status status = any ? sc_packed_matrices(generator, model->file, &matrices) : SHAPECUT_OK;
+    for (size_t i = 0; status == SHAPECUT_OK && i < matrices.list.count; i++) {
+        sc_matrix *matrix = &matrices.list.items[i];
+        if (sc_name_is_no_product(matrix->name))
+            continue;
+        if (sc_name_is_outside_decoding(matrix->name))
+            snprintf(matrix->skipped, sizeof matrix->skipped, OUTSIDE_DECODING);
+        matrix->bias = companion(model, matrix->name, ".bias");
+        *has_head |= sc_name_role(matrix->name) == SC_ROLE_HEAD;
+        sc_model_add_matrix(model, matrix);
+    }
+    free(matrices.list.items);
+    return status == SHAPECUT_OK ? status : sc_fail_at(status, "%s", model->file->path);
+}
+
+shapecut_status sc_model_find_weights(sc_generator *generator, sc_model *model) {
     const sc_stored_tensor *table = find_token_table(model);
     bool has_head = false;
+    SC_TRY(add_packed_weights(generator, model, &has_head));
     for (size_t i = 0; i < model->tensors.count; i++) {
         const sc_stored_tensor *tensor = &model->tensors.items[i];
         const char *ending = weight_ending(tensor);

@@ -8,6 +8,7 @@ from ._decoder import Decoder
 from ._devices import explain, load_pack, override
 from ._gguf import load_gguf
 from ._graph import Graph
+from ._imports import import_fp4, import_int4, import_scales
 from ._ops import accelerate, argmax, attention, embedding, geglu, linear, run, swiglu
 from ._tensor import Tensor, add, copy, quantize
 from ._tuning import tune
@@ -25,6 +26,9 @@ __all__ = [
     "embedding",
     "explain",
     "geglu",
+    "import_fp4",
+    "import_int4",
+    "import_scales",
     "linear",
     "load_gguf",
     "load_pack",

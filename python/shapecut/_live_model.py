@@ -12,15 +12,15 @@ from . import _native
 from ._devices import Device
 from ._step import WEIGHT, Step, StepTensor
 from ._tensor import view_of
-from ._views import TYPES, format_name
+from ._views import FLOAT_BYTES, format_name
 
 
 def _parameters(model: Any) -> dict[str, Any]:
     """A tied head is left out, as it is from a checkpoint."""
     tensors = model.state_dict(keep_vars=True)
     for name, tensor in tensors.items():
-        if not isinstance(tensor, torch.Tensor) or format_name(tensor.dtype) not in TYPES.values():
-            raise ValueError(f"{name} is no plain tensor of floats; load the model unquantised, and give weights=")
+        if not isinstance(tensor, torch.Tensor) or format_name(tensor.dtype) not in FLOAT_BYTES:
+            raise ValueError(f"{name} is no plain tensor of floats; give a quantised model by its path")
         if tensor.is_meta:
             raise ValueError(f"{name} has no values, since it is on the meta device; load the whole model")
     tied = getattr(model.config, "tie_word_embeddings", False)

@@ -34,7 +34,7 @@ def linear(
     glu, weight_up, bias_up: act(x @ weight.T) * (x @ weight_up.T), with "gelu", "gelu_tanh" or "silu". Without
         weight_up, the weight has 2n rows, the gate's first.
     residual: is added last, and may be `out`.
-    scales, scales_up: the f32 scales of fp8 weights.
+    scales, scales_up: the f32 scales of fp8 weights, or those that nvfp4 has on top of its own.
     out_dtype: "f32" keeps the sums as they are.
     rounding: "stepwise" lets the kernel round intermediates to the type of x, as unfused layers do, and be faster.
     """

@@ -12,7 +12,14 @@ Native: TypeAlias = tuple[int, str, Shape, Shape]
 Arguments: TypeAlias = dict[str, Native | float]
 
 # By the names that NumPy, ml_dtypes and PyTorch share.
-TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int32": "i32", "float8_e4m3fn": "fp8"}
+TYPES = {
+    "float32": "f32",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "int32": "i32",
+    "uint8": "u8",
+    "float8_e4m3fn": "fp8",
+}
 OTHER_NAMES = {"fp32": "f32", "float": "f32", "fp16": "f16", "half": "f16", "e4m3": "fp8", "f8_e4m3": "fp8"}
 FLOAT_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
 MOST_DIMENSIONS = 4

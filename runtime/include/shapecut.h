@@ -532,7 +532,8 @@ typedef struct shapecut_tensor_info {
     size_t first_source, source_count; /* of a weight */
 } shapecut_tensor_info;
 
-/* A tensor of the model's file. A weight is its sources, stacked along the first dimension. */
+/* A tensor of the model's file. A weight is its sources, stacked along the first dimension. Several may
+ * make the same rows, as the codes and scales of a quantised checkpoint do. */
 typedef struct shapecut_source_info {
     size_t size;
     const char *name, *type; /* as in the file */

@@ -1,6 +1,6 @@
 /* The public calls that say what a step holds. */
 #include "runtime/base/sized.h"
-#include "runtime/step/load.h"
+#include "runtime/step/source.h"
 #include "runtime/step/step.h"
 
 #include <string.h>
@@ -61,18 +61,17 @@ shapecut_status shapecut_step_describe_source(const shapecut_step *step, size_t 
     SC_TRY(check_index(index, step->program.source_count, "sources"));
     const sc_program_source *source = &step->program.sources[index];
     const sc_program_tensor *weight = &step->program.tensors[source->weight];
-    const sc_loading loading = sc_loading_of(&step->tensors, index);
+    const shapecut_tensor stored = sc_source_tensor(&step->tensors, index);
     shapecut_source_info own = {
         .name = source->name,
-        .type = step->tensors.source_formats[index].name,
-        .dims = weight->dims,
+        .type = stored.type,
+        .dims = stored.dims,
         .weight = weight->name,
         .first_row = source->first_row,
         .addend = weight->addend,
-        .bytes = sc_format_bytes(loading.from, loading.rows * loading.length),
+        .bytes = sc_source_bytes(&step->tensors, index),
     };
-    memcpy(own.shape, step->tensors.items[source->weight].shape, (size_t)own.dims * sizeof *own.shape);
-    own.shape[0] = source->rows;
+    memcpy(own.shape, stored.shape, sizeof own.shape);
     sc_write_sized(&own, sizeof own, info);
     return SHAPECUT_OK;
 }

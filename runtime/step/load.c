@@ -1,32 +1,9 @@
 /* A source goes to its weight a chunk of rows at a time, back and forth between the two halves of a staging
  * buffer. So loading never needs a second copy of a large tensor. */
-#include "runtime/step/load.h"
-
-#include "runtime/step/step.h"
+#include "runtime/step/import.h"
+#include "runtime/step/source.h"
 
 #include <inttypes.h>
-#include <string.h>
-
-sc_loading sc_loading_of(const sc_step_tensors *tensors, size_t index) {
-    const sc_program_source *source = &tensors->program->sources[index];
-    const sc_program_tensor *declared = &tensors->program->tensors[source->weight];
-    const sc_step_tensor *weight = &tensors->items[source->weight];
-    const sc_format *from = &tensors->source_formats[index];
-    int64_t inner = 1;
-    for (int i = 1; i < declared->dims; i++)
-        inner *= weight->shape[i];
-    const int64_t length = declared->dims > 1 ? weight->shape[declared->dims - 1] : source->rows;
-    return (sc_loading){
-        .from = from,
-        .to = &weight->format,
-        .rows = source->rows * inner / length,
-        .length = length,
-        .offset = sc_format_bytes(&weight->format, source->first_row * inner),
-        .addend = declared->addend,
-        .converts = declared->addend != 0 || strcmp(from->name, weight->format.name) != 0,
-        .repacks = declared->repacked,
-    };
-}
 
 typedef struct {
     shapecut_step *step;
@@ -59,11 +36,7 @@ static shapecut_status add_to(const transfer *job, const shapecut_tensor *chunk)
 
 static shapecut_status repack(const transfer *job, const shapecut_tensor *from, const shapecut_tensor *to) {
     const shapecut_argument arguments[] = {SHAPECUT_OPERAND("from", from), SHAPECUT_OPERAND("to", to)};
-    shapecut_plan *plan = NULL;
-    SC_TRY(shapecut_plan_op(job->step->context, "repack", arguments, SC_COUNT(arguments), NULL, &plan));
-    const shapecut_status status = shapecut_run(plan, arguments, SC_COUNT(arguments), job->stream);
-    shapecut_plan_destroy(plan);
-    return status;
+    return sc_step_launch_once(job->step, "repack", arguments, SC_COUNT(arguments), job->stream);
 }
 
 static shapecut_status convert(const transfer *job, shapecut_tensor *chunk, shapecut_tensor to) {
@@ -144,9 +117,8 @@ static shapecut_status check(const shapecut_step *step, size_t index, const shap
                              shapecut_tensor *from) {
     const sc_program_source *source = &step->program.sources[index];
     const shapecut_tensor weight = sc_step_tensors_get(&step->tensors, source->weight);
-    shapecut_tensor wanted = weight;
+    const shapecut_tensor wanted = sc_source_tensor(&step->tensors, index);
     sc_view view;
-    wanted.shape[0] = source->rows;
     SC_TRY(sc_tensor_match(given, &wanted, &step->tensors.source_formats[index], from, &view));
     if (!sc_view_rows(&view, SC_VIEW_DIMS, &(int64_t){0}))
         return sc_invalid("the tensor must be dense");
@@ -174,6 +146,23 @@ static shapecut_status run(transfer *job) {
                     : device->driver->copy(device, job->to, job->from, to_bytes, job->direction, job->stream);
 }
 
+/* The op writes the rows where they belong, and any repacking is then done in place. */
+static shapecut_status run_import(transfer *job, const sc_program_import *import) {
+    shapecut_tensor rows = sc_step_tensors_get(&job->step->tensors, import->weight);
+    rows.data = job->to;
+    rows.shape[0] = import->rows;
+    job->from = job->to;
+    job->direction = SC_ON_DEVICE;
+    SC_TRY(sc_import_run(job->step, import, &rows, job->stream));
+    return run(job);
+}
+
+static void await_all(shapecut_step *step, size_t index, bool awaited) {
+    const sc_program_import *import = sc_program_import_of(&step->program, index);
+    for (size_t i = 0; i < (import ? import->source_count : 1); i++)
+        sc_step_await(step, import ? import->first_source + i : index, awaited);
+}
+
 static shapecut_status load(shapecut_step *step, size_t index, const shapecut_tensor *given, bool on_device,
                             void *stream) {
     const sc_device *device = &step->context->device;
@@ -183,10 +172,16 @@ static shapecut_status load(shapecut_step *step, size_t index, const shapecut_te
     transfer job = {step, sc_loading_of(&step->tensors, index), from.data,
                     .direction = on_device ? SC_ON_DEVICE : SC_UPLOAD, .stream = stream};
     job.to = (char *)step->tensors.items[step->program.sources[index].weight].data + job.loading.offset;
-    sc_step_await(step, index, true);
-    SC_TRY(run(&job));
+    const sc_program_import *import = sc_program_import_of(&step->program, index);
+    bool complete = true;
+    if (import)
+        SC_TRY(sc_import_hold(step, index, from.data, job.direction, stream, &complete));
+    if (!complete)
+        return SHAPECUT_OK;
+    await_all(step, index, true);
+    SC_TRY(import ? run_import(&job, import) : run(&job));
     SC_TRY(device->driver->synchronise(device, stream));
-    sc_step_await(step, index, false);
+    await_all(step, index, false);
     if (!step->awaited_count)
         release_staging(step);
     return SHAPECUT_OK;

@@ -1,7 +1,7 @@
 #include "runtime/step/outline.h"
 
 #include "runtime/graph/node.h"
-#include "runtime/step/load.h"
+#include "runtime/step/source.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -103,8 +103,11 @@ static shapecut_status visit_text(const sc_outliner *outliner, const char *text)
 static shapecut_status visit_source(const sc_step_tensors *tensors, size_t index,
                                     const sc_outliner *outliner) {
     const sc_loading loading = sc_loading_of(tensors, index);
+    const sc_program_import *import = sc_program_import_of(tensors->program, index);
     const char *type = loading.from->name;
     char text[SC_PROBLEM_BYTES];
+    if (import)
+        SC_TRY(visit_text(outliner, import->problem));
     if (loading.addend != 0) {
         snprintf(text, sizeof text, "convert n=%" PRId64 " dtype=%s out=f32", loading.length, type);
         SC_TRY(visit_text(outliner, text));

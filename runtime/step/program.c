@@ -15,6 +15,7 @@ void sc_program_free(sc_program *program) {
     free(program->pieces);
     free(program->tensors);
     free(program->sources);
+    free(program->imports);
     free(program->settings);
     free(program->ops);
     free(program->arguments);

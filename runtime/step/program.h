@@ -10,6 +10,7 @@ enum {
     SC_PROGRAM_MAX_LINES = 1 << 16,
     SC_PROGRAM_MAX_LISTED = 64, /* stop tokens, batches, contexts or parts */
     SC_PROGRAM_NAME_BYTES = 257,
+    SC_PROGRAM_MAX_FLAWS = 4, /* of an import */
     SC_PROGRAM_MAX_ARGUMENTS = SC_MAX_OPERANDS + SC_MAX_SCALARS + SC_MAX_SIZES,
 };
 
@@ -51,7 +52,22 @@ typedef struct {
     const char *name, *type;
     size_t weight; /* the index of a tensor */
     int64_t first_row, rows;
+    /* An imported one's. It shares its rows with the others of its import. */
+    const char *operand;
+    size_t import;
+    int dims;
+    int64_t shape[SC_MAX_RANK];
 } sc_program_source;
+
+/* An op that makes rows of a weight, in its operand `to`. It sets flaws[i] if its sources have that flaw. */
+typedef struct {
+    const char *problem;
+    size_t weight;
+    int64_t first_row, rows;
+    size_t first_source, source_count;
+    const char *flaws[SC_PROGRAM_MAX_FLAWS];
+    size_t flaw_count;
+} sc_program_import;
 
 typedef struct {
     const char *name, *value; /* the value is NULL if it must be absent */
@@ -92,11 +108,12 @@ typedef struct {
 
     sc_program_tensor *tensors;
     sc_program_source *sources;
+    sc_program_import *imports;
     sc_program_setting *settings;
     sc_program_op *ops;
     sc_program_argument *arguments;
     sc_constant *values;
-    size_t tensor_count, source_count, setting_count, op_count, argument_count, value_count;
+    size_t tensor_count, source_count, import_count, setting_count, op_count, argument_count, value_count;
     void *names; /* a search tree of the tensors */
 } sc_program;
 
@@ -104,6 +121,11 @@ typedef struct {
  */
 shapecut_status sc_program_read(const char *text, sc_program *program);
 void sc_program_free(sc_program *program);
+
+/* NULL if the source holds its rows by itself. */
+static inline const sc_program_import *sc_program_import_of(const sc_program *program, size_t source) {
+    return program->sources[source].operand ? &program->imports[program->sources[source].import] : NULL;
+}
 
 /* Orders tensors in the tree of names. */
 int sc_program_compare_names(const void *first, const void *second);

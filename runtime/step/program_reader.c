@@ -14,7 +14,9 @@
 typedef struct {
     sc_program *program;
     size_t line;
-    size_t setting_room, op_room, source_room, argument_room, value_room;
+    size_t setting_room, op_room, source_room, import_room, argument_room, value_room;
+    int64_t rows;              /* that the weight's sources and imports have so far */
+    sc_program_import *import; /* to which the fields `with` and `flaw` would belong */
 } reader;
 
 static shapecut_status read_whole(const sc_field *field, int64_t least, int64_t most, int64_t *whole) {
@@ -132,21 +134,75 @@ static shapecut_status read_dim(const sc_field *field, sc_program_tensor *tensor
     return extent->size == SC_NONE ? read_whole(field, 1, SC_MAX_DIMENSION, &extent->number) : SHAPECUT_OK;
 }
 
-static shapecut_status read_source(reader *in, char *text, sc_program_tensor *weight) {
+static shapecut_status add_source(reader *in, sc_program_source source, sc_program_tensor *weight) {
     sc_program *program = in->program;
-    sc_program_source source = {.weight = program->tensor_count};
+    SC_TRY(check_name(source.name));
+    SC_TRY(check_word("type", source.type));
+    SC_TRY(
+        sc_make_room((void **)&program->sources, &in->source_room, program->source_count + 1, sizeof source));
+    source.weight = program->tensor_count;
+    program->sources[program->source_count++] = source;
+    weight->source_count++;
+    return SHAPECUT_OK;
+}
+
+static shapecut_status end_import(reader *in) {
+    const bool empty = in->import && !in->import->source_count;
+    in->import = NULL;
+    return empty ? sc_invalid("an import needs a field 'with'") : SHAPECUT_OK;
+}
+
+static shapecut_status read_source(reader *in, char *text, sc_program_tensor *weight) {
+    sc_program_source source = {.first_row = in->rows};
+    SC_TRY(end_import(in));
     source.name = strsep(&text, " ");
     source.type = strsep(&text, " ");
     if (!text)
         return sc_invalid("a source reads 'from NAME TYPE ROWS'");
-    SC_TRY(check_name(source.name));
-    SC_TRY(check_word("type", source.type));
     SC_TRY(read_whole(&(sc_field){"a source's number of rows", text}, 1, SC_MAX_DIMENSION, &source.rows));
+    in->rows += source.rows;
+    return add_source(in, source, weight);
+}
+
+static shapecut_status read_import(reader *in, char *text) {
+    sc_program *program = in->program;
+    sc_program_import import = {
+        .weight = program->tensor_count, .first_row = in->rows, .first_source = program->source_count};
+    SC_TRY(end_import(in));
+    SC_TRY(read_whole(&(sc_field){"an import's number of rows", strsep(&text, " ")}, 1, SC_MAX_DIMENSION,
+                      &import.rows));
+    if (!text)
+        return sc_invalid("an import reads 'import ROWS PROBLEM'");
+    import.problem = text;
     SC_TRY(
-        sc_make_room((void **)&program->sources, &in->source_room, program->source_count + 1, sizeof source));
-    sc_program_source *end = &program->sources[program->source_count++];
-    source.first_row = weight->source_count++ ? end[-1].first_row + end[-1].rows : 0;
-    *end = source;
+        sc_make_room((void **)&program->imports, &in->import_room, program->import_count + 1, sizeof import));
+    in->rows += import.rows;
+    in->import = &program->imports[program->import_count++];
+    *in->import = import;
+    return SHAPECUT_OK;
+}
+
+static shapecut_status read_imported_source(reader *in, char *text, sc_program_tensor *weight) {
+    sc_program_import *import = in->import;
+    sc_program_source source = {
+        .first_row = import->first_row, .rows = import->rows, .import = in->program->import_count - 1};
+    source.operand = strsep(&text, " ");
+    source.name = strsep(&text, " ");
+    source.type = strsep(&text, " ");
+    while (text && source.dims < SC_MAX_RANK)
+        SC_TRY(read_whole(&(sc_field){"a source's size", strsep(&text, " ")}, 1, SC_MAX_DIMENSION,
+                          &source.shape[source.dims++]));
+    if (!source.dims || text)
+        return sc_invalid("a source reads 'with OPERAND NAME TYPE', and then 1 to %d sizes", SC_MAX_RANK);
+    if (import->source_count++ == SC_MAX_OPERANDS)
+        return sc_invalid("an import has at most %d sources", SC_MAX_OPERANDS);
+    return add_source(in, source, weight);
+}
+
+static shapecut_status read_flaw(sc_program_import *import, const char *text) {
+    if (import->flaw_count == SC_PROGRAM_MAX_FLAWS)
+        return sc_invalid("an import has at most %d flaws", SC_PROGRAM_MAX_FLAWS);
+    import->flaws[import->flaw_count++] = text;
     return SHAPECUT_OK;
 }
 
@@ -190,6 +246,12 @@ static shapecut_status read_tensor_field(reader *in, const sc_field *field, sc_p
         return read_dim(field, tensor);
     if (weight && sc_field_is(field, "from"))
         return read_source(in, field->value, tensor);
+    if (weight && sc_field_is(field, "import"))
+        return read_import(in, field->value);
+    if (in->import && sc_field_is(field, "with"))
+        return read_imported_source(in, field->value, tensor);
+    if (in->import && sc_field_is(field, "flaw"))
+        return read_flaw(in->import, field->value);
     if (weight && sc_field_is(field, "add"))
         return sc_field_number(field, -FLT_MAX, FLT_MAX, &tensor->addend);
     if (tensor->role == SHAPECUT_CONSTANT && sc_field_is(field, "values"))
@@ -207,17 +269,15 @@ static shapecut_status read_tensor_field(reader *in, const sc_field *field, sc_p
     return SHAPECUT_OK;
 }
 
-static shapecut_status check_tensor(const sc_program *program, const sc_program_tensor *tensor) {
+static shapecut_status check_tensor(const reader *in, const sc_program_tensor *tensor) {
     if (tensor->role == SHAPECUT_VIEW && (!tensor->type || tensor->shape[0].size != SC_ROWS_SIZE))
         return sc_invalid("it needs the field 'of', and 'rows' as its first dimension");
     SC_TRY(check_word("type", tensor->type));
     if (!tensor->dims)
         return sc_invalid("it has no shape");
-    const sc_program_source *last =
-        tensor->source_count ? &program->sources[program->source_count - 1] : NULL;
-    if (last && last->first_row + last->rows != tensor->shape[0].number)
-        return sc_invalid("its sources have %" PRId64 " rows, but it has %" PRId64,
-                          last->first_row + last->rows, tensor->shape[0].number);
+    if (in->rows && in->rows != tensor->shape[0].number)
+        return sc_invalid("its sources have %" PRId64 " rows, but it has %" PRId64, in->rows,
+                          tensor->shape[0].number);
     double elements = 1;
     for (int i = 0; i < tensor->dims; i++)
         elements *= (double)tensor->shape[i].number;
@@ -238,10 +298,12 @@ static shapecut_status read_tensor(reader *in, shapecut_role role, const char *n
                                   .role = role,
                                   .first_source = program->source_count,
                                   .first_value = program->value_count};
+    in->rows = 0;
     FOR_EACH_FIELD(rest) {
         SC_TRY(read_tensor_field(in, &field, tensor));
     }
-    SC_TRY(check_tensor(program, tensor));
+    SC_TRY(end_import(in));
+    SC_TRY(check_tensor(in, tensor));
     program->tensor_count++;
     return tsearch(tensor, &program->names, sc_program_compare_names) ? SHAPECUT_OK : sc_no_memory();
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/base/sized.h"
 #include "runtime/graph/graph.h"
+#include "runtime/step/import.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -76,7 +77,8 @@ static shapecut_status fill_step(const shapecut_step_options *options, shapecut_
     SC_TRY(choose_sizes(options, step));
     SC_TRY(sc_step_tensors_make(&step->program, step->sizes, find_format, step->context, &step->tensors));
     step->awaited = calloc(step->program.source_count + 1, sizeof *step->awaited);
-    if (!step->awaited)
+    step->held = (void **)calloc(step->program.source_count + 1, sizeof *step->held);
+    if (!step->awaited || !step->held)
         return sc_no_memory();
     for (size_t i = 0; i < step->program.source_count; i++)
         sc_step_await(step, i, true);
@@ -119,6 +121,8 @@ void shapecut_step_destroy(shapecut_step *step) {
     for (size_t i = 0; i < SC_COUNT(owned); i++)
         if (owned[i])
             device->driver->release(device, owned[i]);
+    sc_import_release(step, 0, step->program.source_count);
+    free((void *)step->held);
     free(step->graphs);
     free(step->awaited);
     sc_step_tensors_free(&step->tensors);
@@ -165,6 +169,7 @@ static shapecut_status bind(shapecut_step *step, size_t index, const shapecut_te
     own->bound = true;
     for (int64_t i = declared->dims - 1, stride = 1; i >= 0; stride *= own->shape[i--])
         own->strides[i] = dense ? stride : tensor.strides[i];
+    sc_import_release(step, declared->first_source, declared->source_count);
     for (size_t i = 0; i < declared->source_count; i++)
         sc_step_await(step, declared->first_source + i, false);
     return SHAPECUT_OK;

@@ -21,6 +21,7 @@ struct shapecut_step {
 
     bool *awaited; /* for each source, whether its rows hold nothing yet */
     size_t awaited_count;
+    void **held; /* for each source, its copy on the device while the rest of its import is awaited */
     void *staging;
     size_t staging_bytes;
     size_t chunk_bytes; /* the most of a source that is staged at once */

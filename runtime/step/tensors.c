@@ -10,7 +10,10 @@
 static shapecut_status check_source(const sc_program_tensor *declared, const sc_step_tensor *weight,
                                     const sc_program_source *source, const sc_format *format) {
     const int64_t length = declared->dims > 1 ? weight->shape[declared->dims - 1] : source->rows;
-    SC_TRY(sc_format_check_length(format, "the last dimension", length));
+    const int64_t own_length = source->operand ? source->shape[source->dims - 1] : length;
+    if (source->operand)
+        SC_TRY(sc_shape_check(source->dims, source->shape, &(uint64_t){0}));
+    SC_TRY(sc_format_check_length(format, "the last dimension", own_length));
     SC_TRY(sc_format_check_length(&weight->format, "the last dimension", length));
     if (declared->repacked && declared->dims == 2 && source->rows % weight->format.tile_rows)
         return sc_invalid("it has %" PRId64 " rows, but repacked %s needs a multiple of %" PRIu32,

@@ -2,6 +2,7 @@
 local Settings = require("pieces.model.settings")
 local catalogue = require("core.catalogue")
 local config = require("pieces.model.config")
+local stored = require("pieces.model.stored")
 
 local USE_TENSORS = "name the model's safetensors or GGUF files instead"
 
@@ -53,7 +54,15 @@ function model.matrices(file)
     if not architecture then
         file.refuse(("the layers of model_type '%s' are not known; %s"):format(name:match("^[^%c]*"):sub(1, 80), USE_TENSORS))
     end
-    return architecture.matrices(settings)
+    local matrices = architecture.matrices(settings)
+    stored.from_config(settings, matrices)
+    return matrices
+end
+
+---@param file ModelFile safetensors files
+---@return table[] matrices those whose codes are packed into wider integers
+function model.packed_matrices(file)
+    return stored.from_tensors((open_config(file)))
 end
 
 local function refuse_step(file, name)

@@ -49,7 +49,8 @@ function family.generals()
     for _, dtype in ipairs({ "bf16", "f16", "f32" }) do
         for _, format in ipairs(catalogue.formats()) do
             local pattern = ("embedding n=* batch=* dtype=%s weights=%s launch=* scales=* layout=*"):format(dtype, format.name)
-            list[#list + 1] = format.name ~= "i32" and { pattern = pattern, priority = 0, parameters = { segments = 1 } } or nil
+            local holds_weights = format.name ~= "i32" and not format.opaque
+            list[#list + 1] = holds_weights and { pattern = pattern, priority = 0, parameters = { segments = 1 } } or nil
         end
     end
     return list

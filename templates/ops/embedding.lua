@@ -40,7 +40,7 @@ local embedding = {
     },
     requires = {
         schema.require_float("dtype"),
-        { holds = "weights != 'i32'", message = "weights=i32 is no weight format" },
+        { holds = "weights != 'i32' && weights != 'u8'", message = "weights={weights} is no weight format" },
         { holds = "!weights.scaled || scales != 'none'", message = "{weights} keeps its scales apart: add scales=tensor, row or block" },
         { holds = "weights.scaled || scales == 'none'", message = "{weights} takes no separate scales" },
         { holds = "!repacked || weights.tile_rows", message = "{weights} has no repacked layout; use it as it is" },

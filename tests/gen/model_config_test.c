@@ -101,10 +101,62 @@ Test(model_config, quantisation_spares_the_head_and_what_is_excluded) {
     ASSERT_CONTAINS(rows, "lm_head,32000,4096,1,bf16,,0,,1\n");
     rows = SHAPES(config("gpt_oss", "\"quantization_config\": {\"quant_method\": \"mxfp4\"}"));
     cr_expect_eq(test_count(rows, "mxfp4"), 2);
-    const char *awq = config("llama", "\"quantization_config\": {\"quant_method\": \"awq\"}");
-    cr_expect_str_eq(
-        sizes(ASSERT_EXIT(RUN_TOOL("shapes", awq), 0, "223 more: skipped, as this kind of awq").out),
-        "32000x4096*1 ");
+}
+
+/* `members` has ' for each quote. */
+static const char *quantised(const char *members) {
+    char *text = (char *)test_text("'quantization_config': {%s}", members);
+    for (char *quote = strchr(text, '\''); quote; quote = strchr(quote, '\''))
+        *quote = '"';
+    return config("llama", text);
+}
+
+#define COMPRESSED(weights)                                                                            \
+    "'quant_method': 'compressed-tensors', 'config_groups': {'a': {'targets': ['Linear'], 'weights': " \
+    "{" weights "}}}"
+
+Test(model_config, each_quantiser_has_its_formats_and_its_list_of_dense_layers) {
+    static const char *const cases[][3] = {
+        {"'quant_method': 'awq', 'group_size': 64", "o_proj,4096,4096,1,bf16,int4z_64,0,128\n"},
+        {"'quant_method': 'gptq', 'group_size': -1, 'desc_act': true",
+         "o_proj,4096,4096,1,bf16,int4,0,128\n"},
+        {"'quant_method': 'fp8'", "o_proj,4096,4096,1,bf16,fp8,0,block,128\n"},
+        {"'quant_method': 'fp8', 'weight_block_size': null", "o_proj,4096,4096,1,bf16,fp8,0,tensor,128\n"},
+        {"'quant_method': 'modelopt', 'quant_algo': 'NVFP4', 'ignore': ['*self_attn*']",
+         "o_proj,4096,4096,1,bf16,,0,,128\n", "down_proj,4096,11008,1,bf16,nvfp4,0,tensor,32\n"},
+        {COMPRESSED("'num_bits': 4, 'group_size': 32") ", 'ignore': "
+                                                       "['re:.*layers\\\\.(\\\\d|1[0-5])\\\\.self_attn.*']",
+         "o_proj,4096,4096,1,bf16,,0,64\n", "lm_head,32000,4096,1,bf16,int4b_32,0,1\n"},
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *rows = SHAPES(quantised(cases[i][0]));
+        for (size_t j = 1; j < 3 && cases[i][j]; j++)
+            ASSERT_CONTAINS(rows, cases[i][j]);
+    }
+}
+
+Test(model_config, a_quantisation_that_is_not_supported_is_skipped_in_a_list_and_refused_in_a_step) {
+    static const char *const cases[][2] = {
+        {"'quant_method': 'hqq'", "quant_method is 'hqq'"},
+        {"'quant_method': 'gptq', 'bits': 8", "bits is 8, but only 4"},
+        {"'quant_method': 'gptq', 'desc_act': true", "desc_act asks for act-order"},
+        {"'quant_method': 'gptq', 'checkpoint_format': 'marlin'", "checkpoint_format is marlin"},
+        {"'quant_method': 'awq', 'version': 'GEMV'", "version is GEMV"},
+        {"'quant_method': 'fp8', 'weight_block_size': [64, 64]", "weight_block_size is not [128, 128]"},
+        {"'quant_method': 'modelopt', 'quant_algo': 'W4A8_AWQ'", "quant_algo is W4A8_AWQ"},
+        {COMPRESSED("'num_bits': 4, 'group_size': 128, 'actorder': 'group'"), "actorder asks for act-order"},
+        {COMPRESSED("'num_bits': 8, 'strategy': 'channel'"), "num_bits is 8"},
+        {COMPRESSED("'num_bits': 4, 'group_size': 128") ", 'transform_config': {'a': 1}",
+         "transform_config is set"},
+    };
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *path = quantised(cases[i][0]);
+        cr_expect_str_eq(sizes(ASSERT_EXIT(RUN_TOOL("shapes", path), 0, cases[i][1]).out), "32000x4096*1 ");
+        ASSERT_EXIT(RUN_TOOL("shapes", path, "--step"), 2, cases[i][1]);
+    }
+    ASSERT_EXIT(RUN_TOOL("shapes",
+                         quantised(COMPRESSED("'num_bits': 4, 'group_size': 32") ", 'ignore': ['re:(?!a)']")),
+                2, "beyond the expressions that are understood");
 }
 
 Test(model_config, nothing_is_guessed) {

@@ -110,7 +110,7 @@ Test(model_step, what_a_config_asks_for_and_a_step_does_not_do_is_refused_by_nam
         {"llama", "\"partial_rotary_factor\": 0.5", "partial_rotary_factor is 0.5"},
         {"llama", "\"hidden_act\": \"relu\"", "hidden_act is 'relu'"},
         {"llama", "\"sliding_window\": 8", "sliding_window asks for"},
-        {"llama", "\"quantization_config\": {\"quant_method\": \"awq\"}", "the method 'awq'"},
+        {"llama", "\"quantization_config\": {\"quant_method\": \"hqq\"}", "quant_method is 'hqq'"},
         {"llama", "\"head_dim\": 512", "a head has 512 values"},
         {"llama", "\"num_key_value_heads\": 5", "32 heads cannot share 5"},
         {"llama", "\"rms_norm_eps\": \"1e-5\"", "rms_norm_eps must be a number"},

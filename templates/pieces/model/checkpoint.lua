@@ -1,5 +1,7 @@
 -- A decoder's tensors by their roles, under the names that Transformers or llama.cpp gives them.
 local mix = require("pieces.model.mix")
+local packed = require("pieces.model.packed")
+local read_scheme = require("pieces.model.quantisation")
 
 local FLOATS = { bf16 = true, f16 = true, f32 = true }
 
@@ -20,14 +22,24 @@ local LAYER_NAMES = {
 -- Where a checkpoint may keep the decoder, and then its head. The second is usual for a model that also sees.
 local PLACES = { { "model.", "" }, { "language_model.model.", "language_model." }, { "model.language_model.", "" }, { "", "" } }
 
+-- The last parts of the names of tensors with which an engine would quantise the activations or the cache.
+local RUN_TIME_SCALES = {
+    input_scale = true, input_global_scale = true, input_zero_point = true, input_scale_ub = true, activation_scale = true,
+    output_scale = true, q_scale = true, k_scale = true, v_scale = true, kv_scale = true, prob_scale = true,
+}
+
 ---@class Source A tensor of the file.
 ---@field name string
 ---@field type string
 ---@field shape integer[]
+---@field operand string? of the import that reads it
 
 ---@class Checkpoint
 ---@field file ModelFile
 ---@field settings Settings
+---@field has_packed boolean some module that was taken is quantised
+---@field package scheme Scheme?
+---@field package storage_of (fun(module: string): Storage?)? if there is only a config
 ---@field package names table<string, string>
 ---@field package taken table<string, boolean>
 ---@field package assumed string? the type of every tensor, if there is only a config
@@ -54,6 +66,11 @@ function Checkpoint.open(settings, own_names, assumed)
     local file = settings.file
     local names = file.kind == "gguf" and GGUF_NAMES or merge(transformers_names(file, settings.prefix ~= ""), own_names)
     local checkpoint = { file = file, settings = settings, names = names, taken = {}, assumed = assumed, formats = mix.formats() }
+    local scheme = file.kind ~= "gguf" and read_scheme(settings) or nil
+    if scheme and scheme.refusal then
+        file.refuse(scheme.refusal)
+    end
+    checkpoint.scheme, checkpoint.storage_of, checkpoint.has_packed = scheme, scheme and assumed and scheme.storages(), false
     return setmetatable(checkpoint, Checkpoint)
 end
 
@@ -69,6 +86,36 @@ end
 ---@return string? type nil if the file has no such tensor
 function Checkpoint:type_of(name)
     return self.file.tensors[name] and self.file.tensors[name].type
+end
+
+---The type of the matrices, or of the embedding table if the checkpoint is quantised.
+---@return string?
+function Checkpoint:usual_type()
+    local own = self:type_of(self:name("o", 0))
+    return (self.file.kind == "gguf" or FLOATS[own]) and own or self:type_of(self:name("embedding"))
+end
+
+---@param role string
+---@param layer integer?
+---@param n integer
+---@param k integer
+---@return Packed? matrix nothing unless the module is quantised, in several tensors
+function Checkpoint:take_packed(role, layer, n, k)
+    local module, tensors = self:name(role, layer, ""):sub(1, -2), self.file.tensors
+    local storage = self.storage_of and self.storage_of(module)
+    if storage then
+        tensors = packed.imagine(self.scheme, storage, { name = module, n = n, k = k }, self.assumed)
+    end
+    local matrix, reason = packed.read(tensors, module, self.scheme)
+    if reason then
+        self.file.refuse(("%s cannot be read, as %s"):format(module, reason))
+    elseif matrix and (matrix.n ~= n or matrix.k ~= k) then
+        self.file.refuse(("%s is %d x %d, but the model's settings make it %d x %d"):format(module, matrix.n, matrix.k, n, k))
+    end
+    for _, name in ipairs(matrix and matrix.names or {}) do
+        self.taken[name], self.has_packed = true, true
+    end
+    return matrix
 end
 
 ---@param name string
@@ -98,12 +145,14 @@ end
 
 ---Refuses a tensor that was never taken, since the model would not be the one in the file.
 ---@param spare string? one that is rightly not taken
----@return string? note on what was left out
+---@return string[] notes on what was left out
 function Checkpoint:close(spare)
-    local unused, note = {}, nil
+    local unused, encoder, scales = {}, nil, nil
     for name in pairs(self.file.tensors) do
         if is_encoders(name) then
-            note = "the image encoder is left out, so the step takes only text"
+            encoder = "the image encoder is left out, so the step takes only text"
+        elseif (self.scheme or self.has_packed) and RUN_TIME_SCALES[name:match("[^.]*$")] then
+            scales = "the activations and the cache are not quantised, so the checkpoint's scales for them are left out"
         elseif not self.taken[name] and name ~= spare and not name:find("rotary_emb%.inv_freq$") then -- which Transformers ignores too
             unused[#unused + 1] = name
         end
@@ -112,7 +161,7 @@ function Checkpoint:close(spare)
         local more = #unused > 1 and (", or for %d more"):format(#unused - 1) or ""
         self.file.refuse(("this architecture has no use for the tensor %s%s"):format(unused[1], more))
     end
-    return note
+    return { encoder or scales, encoder and scales }
 end
 
 return Checkpoint

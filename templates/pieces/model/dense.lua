@@ -5,6 +5,7 @@ local config = require("pieces.model.config")
 local gguf = require("pieces.model.gguf")
 local list_matrices = require("pieces.model.matrices")
 local mix = require("pieces.model.mix")
+local util = require("core.util")
 local write_step = require("pieces.model.dense_step")
 
 local MOST_HEAD_SIZE = 256
@@ -56,12 +57,7 @@ local function check_sizes(model, refuse)
 end
 
 local function refuse_foreign_settings(settings)
-    local holder = config.holder(settings, "quantization_config")
-    local quantisation = holder:object("quantization_config")
-    if quantisation then
-        holder:refuse("quantization_config", "has the method '%s', which a step cannot read; use the model's bf16 or GGUF files",
-            (quantisation:text("quant_method") or ""):sub(1, 40))
-    elseif settings:object("per_layer_config") then
+    if settings:object("per_layer_config") then
         settings:refuse("per_layer_config", "asks for layers of different kinds, which a step does not do")
     end
     settings:allow_only("is_causal", true, "attention to later tokens")
@@ -124,9 +120,12 @@ local function step(traits, settings, options)
     local model = (kind == "gguf" and from_gguf or from_config)(merge(traits, { longest = longest, notes = {} }), settings)
     local assumed = kind == "config" and config.dtype(settings) or nil
     local checkpoint = Checkpoint.open(settings, traits.tensor_names, assumed)
-    model.dtype = choose_dtype(model, assumed or checkpoint:type_of(checkpoint:name("o", 0)), options)
+    model.dtype = choose_dtype(model, assumed or checkpoint:usual_type(), options)
     local program = write_step(model, checkpoint, options.mix and mix.find(options.mix, settings.file.refuse))
-    model.notes[#model.notes + 1] = checkpoint:close(model.spare_tensor)
+    util.extend(model.notes, checkpoint:close(model.spare_tensor))
+    if options.mix and checkpoint.has_packed then
+        table.insert(model.notes, "the checkpoint's quantised layers keep their format, so the mix applies only to the others")
+    end
     return program:finish(model, settings, options, model.notes)
 end
 

@@ -5,6 +5,7 @@ local Program = require("pieces.model.program")
 local catalogue = require("core.catalogue")
 local repack = require("pieces.quant.repack")
 
+local SCALE_BLOCK = 128
 local BIAS_GROUPS = { q = "qkv", k = "qkv", v = "qkv", qkv = "qkv", o = "o", gate = "mlp", up = "mlp", gate_up = "mlp", down = "mlp" }
 
 ---@class Writer
@@ -19,7 +20,9 @@ local BIAS_GROUPS = { q = "qkv", k = "qkv", v = "qkv", qkv = "qkv", o = "o", gat
 ---@field format string
 ---@field n integer rows in all
 ---@field k integer
----@field sources Source[]
+---@field sources (Source|Import)[]
+---@field scaling ("row"|"block")? of scales that lie apart
+---@field scales Import[]
 ---@field biases Source[]
 ---@field weight string? its name in the program, if that is not its label
 
@@ -43,13 +46,26 @@ end
 -- A stack of the one matrix with this role, which is the tensor `name` if that is given.
 local function matrix(self, role, n, k, name)
     local checkpoint = self.checkpoint
-    local source, bias = checkpoint:take(name or checkpoint:name(role, self.layer), { n, k }), checkpoint:name(role, self.layer, "bias")
-    local stored = catalogue.format(source.type).codes and source.type or self.model.dtype
-    local has_bias = BIAS_GROUPS[role] and self.model.has_bias(BIAS_GROUPS[role], bias)
-    return {
-        label = role, format = self.format_of and self.format_of(role, self.layer, k, self.model) or stored, n = n, k = k,
-        sources = { source }, biases = has_bias and { checkpoint:take(bias, { n }) } or {},
-    }
+    local packed = not name and role ~= "embedding" and checkpoint:take_packed(role, self.layer, n, k)
+    local bias = checkpoint:name(role, self.layer, "bias")
+    -- Older versions of AutoGPTQ give every layer a bias, of zeros where the model has none.
+    local has_bias = BIAS_GROUPS[role] and (self.model.has_bias(BIAS_GROUPS[role], bias) or packed and checkpoint.settings:has_tensor(bias))
+    local own = { label = role, n = n, k = k }
+    if packed then
+        own.format, own.sources, own.scales = packed.format, { packed.source }, { packed.scales }
+        own.scaling = packed.scaling == "tensor" and "row" or packed.scaling
+    else
+        local source = checkpoint:take(name or checkpoint:name(role, self.layer), { n, k })
+        local stored = catalogue.format(source.type).codes and source.type or self.model.dtype
+        own.format, own.sources, own.scales = self.format_of and self.format_of(role, self.layer, k, self.model) or stored, { source }, {}
+    end
+    own.biases = has_bias and { checkpoint:take(bias, { n }) } or {}
+    return own
+end
+
+local function can_follow(last, own)
+    return last.format == own.format and (#last.biases > 0) == (#own.biases > 0) and last.scaling == own.scaling
+        and (own.scaling ~= "block" or last.n % SCALE_BLOCK == 0)
 end
 
 -- Joins the neighbours that one launch can multiply by.
@@ -57,10 +73,10 @@ local function stack(matrices, separator)
     local stacks = {}
     for _, own in ipairs(matrices) do
         local last = stacks[#stacks]
-        if last and last.format == own.format and (#last.biases > 0) == (#own.biases > 0) then
+        if last and can_follow(last, own) then
             last.label, last.n = last.label .. separator .. own.label, last.n + own.n
             table.insert(last.sources, own.sources[1])
-            last.biases[#last.biases + 1] = own.biases[1]
+            last.biases[#last.biases + 1], last.scales[#last.scales + 1] = own.biases[1], own.scales[1]
         else
             stacks[#stacks + 1] = own
         end
@@ -83,9 +99,11 @@ local function linear(self, part, own, keys, arguments)
     local repacked, name = can_repack(own, n), own.weight or own_name(self, own.label)
     program:op(part, own.label, "linear", merge({
         layout = repacked and "repacked", norm = arguments.norm_weight and self.model.norm, rounding = "stepwise",
+        scales = own.scaling,
     }, keys), merge({
         w = program:weight(name, own.format, own.sources, { repacked = repacked }),
         bias = #own.biases > 0 and program:weight(name .. "_bias", dtype, own.biases, {}),
+        scales = own.scaling and program:weight(name .. "_scales", "f32", own.scales, {}),
         epsilon = arguments.norm_weight and self.model.epsilon,
     }, arguments))
 end

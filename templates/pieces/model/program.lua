@@ -77,18 +77,29 @@ function Program:constant(name, values)
     return declare(self, "weights", "constant", name, ("type f32; dim %d; values %s"):format(#words, table.concat(words, " ")), { #words })
 end
 
----Stacks tensors of the file along their first dimension.
+local function spell_origin(source)
+    if not source.problem then
+        return ("; from %s %s %d"):format(source.name, source.type, source.shape[1])
+    end
+    local operands = {}
+    for i, own in ipairs(source.sources) do
+        operands[i] = ("%s %s %s %s"):format(own.operand, own.name, own.type, table.concat(own.shape, " "))
+    end
+    return ("; import %d %s"):format(source.shape[1], source.problem) .. spell_each("with", operands) .. spell_each("flaw", source.flaws)
+end
+
+---Stacks tensors of the file, or what imports make of them, along their first dimension.
 ---@param name string
 ---@param type string to which they are converted
----@param sources Source[]
+---@param sources (Source|Import)[]
 ---@param options {repacked: boolean?, add: number?}
 ---@return string name
 function Program:weight(name, type, sources, options)
     local shape, origins = { 0, sources[1].shape[2] }, {}
     for i, source in ipairs(sources) do
-        shape[1], origins[i] = shape[1] + source.shape[1], ("%s %s %d"):format(source.name, source.type, source.shape[1])
+        shape[1], origins[i] = shape[1] + source.shape[1], spell_origin(source)
     end
-    local rest = { "type ", type, spell_each("dim", shape), options.repacked and "; repacked" or "", spell_each("from", origins) }
+    local rest = { "type ", type, spell_each("dim", shape), options.repacked and "; repacked" or "", table.concat(origins) }
     return declare(self, "weights", "weight", name, table.concat(rest) .. spell_each("add", { options.add }), shape)
 end
 

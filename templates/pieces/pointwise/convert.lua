@@ -5,11 +5,11 @@ local util = require("core.util")
 local convert = {}
 
 local function is_readable(format)
-    return format.blocked or not format.codes
+    return format.blocked or not format.codes and not format.opaque
 end
 
 local function is_writable(format)
-    return not format.codes or format.source:find(format.name .. "_quantise", 1, true) ~= nil
+    return not format.codes and not format.opaque or format.source:find(format.name .. "_quantise", 1, true) ~= nil
 end
 
 local function has_search(format)

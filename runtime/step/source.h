@@ -1,11 +1,11 @@
 /* What turns a tensor of the model's file into its rows of a weight. */
-#ifndef SC_LOAD_H
-#define SC_LOAD_H
+#ifndef SC_SOURCE_H
+#define SC_SOURCE_H
 
 #include "runtime/step/tensors.h"
 
 /* The source is taken as a matrix. The addend is added in f32, and then come the conversion and the
- * repacking. */
+ * repacking. An imported source stands for the rows that its import makes. */
 typedef struct {
     const sc_format *from, *to;
     int64_t rows, length;
@@ -15,5 +15,9 @@ typedef struct {
 } sc_loading;
 
 sc_loading sc_loading_of(const sc_step_tensors *tensors, size_t source);
+
+/* The source as the file has it, dense and with no address. */
+shapecut_tensor sc_source_tensor(const sc_step_tensors *tensors, size_t source);
+uint64_t sc_source_bytes(const sc_step_tensors *tensors, size_t source);
 
 #endif
