@@ -45,7 +45,7 @@ catalogue.format = util.memoise(function(name)
     local format = load("formats", name, { "contract", "block_elements", "block_bytes", "values", "random" }, {
         alignment = 1, codes = false, zero = 0, group = false, minimum = false, middle = false, scale_type = "f32", scaled = false,
         lane_bytes = false, nibble_steps = false, unit_offset = false, order = false, built_in = true, source = "",
-        nibble_pairs = false, opaque = false,
+        nibble_pairs = false, opaque = false, tuned_like = false,
     })
     check_format_fields(format)
     format.blocked = format.block_elements > 1

@@ -4,7 +4,7 @@ local iq4 = require("pieces.quant.iq4")
 local reference = require("pieces.quant.reference")
 
 return {
-    contract = 1, block_elements = 32, block_bytes = 18, scale_type = "f16", built_in = false,
+    contract = 1, block_elements = 32, block_bytes = 18, scale_type = "f16", built_in = false, tuned_like = "mxfp4",
     codes = "fraction", group = 32, lane_bytes = { first = 2, count = 16 },
     source = iq4.source .. [[
 

@@ -5,7 +5,7 @@ local iq4 = require("pieces.quant.iq4")
 local reference = require("pieces.quant.reference")
 
 return {
-    contract = 1, block_elements = 256, block_bytes = 136, scale_type = "f16", built_in = false,
+    contract = 1, block_elements = 256, block_bytes = 136, scale_type = "f16", built_in = false, tuned_like = "mxfp4",
     codes = "fraction", group = 32, unit_offset = 0, lane_bytes = { first = 8, count = 128 },
     source = iq4.source .. [[
 

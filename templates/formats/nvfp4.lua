@@ -10,7 +10,7 @@ local function scale_of(byte)
 end
 
 return {
-    contract = 1, block_elements = 64, block_bytes = 36, scale_type = "e4m3", built_in = false,
+    contract = 1, block_elements = 64, block_bytes = 36, scale_type = "e4m3", built_in = false, tuned_like = "mxfp4",
     codes = "e2m1", group = 16, order = "pairs", lane_bytes = { first = 4, count = 32 },
     source = [[
 DEVICE u32 nvfp4_codes(Block block, int step) {

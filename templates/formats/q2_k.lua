@@ -5,7 +5,7 @@ local reference = require("pieces.quant.reference")
 local two_bits = require("pieces.quant.two_bits")
 
 return {
-    contract = 1, block_elements = 256, block_bytes = 84, scale_type = "f16", built_in = false,
+    contract = 1, block_elements = 256, block_bytes = 84, scale_type = "f16", built_in = false, tuned_like = "q6_k",
     codes = "unsigned", minimum = true, middle = 2, group = 16, unit_offset = 80, lane_bytes = { first = 16, count = 64 },
     source = two_bits.source .. [[
 

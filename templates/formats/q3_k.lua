@@ -5,7 +5,7 @@ local reference = require("pieces.quant.reference")
 local two_bits = require("pieces.quant.two_bits")
 
 return {
-    contract = 1, block_elements = 256, block_bytes = 110, scale_type = "f16", built_in = false,
+    contract = 1, block_elements = 256, block_bytes = 110, scale_type = "f16", built_in = false, tuned_like = "q6_k",
     codes = "unsigned", zero = 4, group = 16, unit_offset = 108, lane_bytes = { first = 0, count = 96 },
     source = two_bits.source .. [[
 

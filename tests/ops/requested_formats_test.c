@@ -158,6 +158,16 @@ DEVICE_TEST(requested_formats, the_repacked_layouts_are_fixed) {
     }
 }
 
+Test(requested_formats, an_untuned_one_borrows_from_a_format_that_is_like_it) {
+    static const char *const cases[][2] = {{"weights=q3_k", "(tuned"}, {"weights=q4_1", "(specialised"}};
+    for (size_t i = 0; i < SC_COUNT(cases); i++) {
+        const char *problem = "linear n=4096 k=4096 batch=8 dtype=bf16 launch=chained";
+        const char *out = TOOL_OK("explain", problem, "--set", cases[i][0], "--target", "h100").out;
+        const char *chosen = strstr(out, "chosen ");
+        ASSERT_CONTAINS(test_text("%.*s", (int)strcspn(chosen, "\n"), chosen), cases[i][1]);
+    }
+}
+
 static double error_of(const test_device *device, const float *values, const char *format, const char *fit) {
     const float *back = convert(device, convert(device, values, "f32", format, fit), format, "f32", NULL);
     double errors = 0, squares = 0;

@@ -1,4 +1,5 @@
 -- The declarations of the op `linear`: what the runtime knows of it, and whose tuning an untuned problem borrows.
+local catalogue = require("core.catalogue")
 local op = require("core.op")
 local schema = require("core.schema")
 
@@ -135,6 +136,10 @@ local CHANGES = {
         return problem.rounding == "stepwise" and problem.norm == "none" and problem.glu == "none" and { rounding = "once" } or nil
     end,
     op.round_batch,
+    function(problem)
+        local other = problem.scales == "none" and catalogue.format(problem.weights).tuned_like
+        return other and { weights = other } or nil
+    end,
 }
 
 ---@param problem table

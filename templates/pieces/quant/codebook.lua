@@ -67,7 +67,7 @@ function codebook.format(own)
     })
     local digits = own.words:gsub("%s+", "")
     return {
-        contract = 1, block_elements = 256, block_bytes = own.block_bytes, scale_type = "f16", built_in = false,
+        contract = 1, block_elements = 256, block_bytes = own.block_bytes, scale_type = "f16", built_in = false, tuned_like = "mxfp4",
         codes = "unsigned", zero = 64, group = own.group, unit_offset = 0, order = "quads",
         lane_bytes = own.lane_bytes or { first = 0, count = 0 }, source = source .. own.source,
         values = function(block)
