@@ -69,6 +69,7 @@ Test(model_step, a_mix_has_the_formats_of_llama_cpp_and_is_repacked) {
     list = LIST(config("llama", "\"hidden_size\": 576, \"num_attention_heads\": 9"), "--mix", "q3_k_l");
     ASSERT_CONTAINS(list, "k=576 batch=1 dtype=bf16 weights=q4_0");
     ASSERT_CONTAINS(list, "o,linear n=576 k=576 batch=1 dtype=bf16 weights=q5_1");
+    ASSERT_EXIT(STEP(config("mistral", ""), "--mix", "iq2_s"), 0, "iq2_s has no quantiser");
     list = LIST(config("mistral", ""), "--mix", "q2_k_m");
     ASSERT_CONTAINS(list, "qk,linear n=5120 k=4096 batch=1 dtype=bf16 weights=q2_k");
     ASSERT_CONTAINS(list, "v,linear n=1024 k=4096 batch=1 dtype=bf16 weights=q4_k");

@@ -81,6 +81,9 @@ function mix.find(name, refuse)
         local wanted = MIXES[name] and MIXES[name](role, layer, model) or name
         local format = fits(wanted, k) or fits(FALLBACKS[wanted], k) or model.dtype
         local note = format ~= wanted and ("rows of %d are not whole blocks of %s, so they are in %s"):format(k, wanted, format)
+        if formats[format] and not formats[format].source:find(format .. "_quantise", 1, true) then
+            note = ("%s has no quantiser, so the step can load only weights that are in it already"):format(format)
+        end
         if note and not noted[note] then
             noted[note] = true
             table.insert(model.notes, note)
