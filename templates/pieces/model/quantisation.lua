@@ -38,7 +38,8 @@ local function unless_one_of(settings, key, ...)
             return nil
         end
     end
-    return value ~= nil and refusal(settings, key, "is %s, but only %s is supported", shown(value), table.concat({ ... }, " or ")) or nil
+    local spelt = (type(value) == "string" and type((...)) ~= "string" and '"%s", in quotes' or "%s"):format(shown(value))
+    return value ~= nil and refusal(settings, key, "is %s, but only %s is supported", spelt, table.concat({ ... }, " or ")) or nil
 end
 
 local function unless_absent(settings, key)
@@ -229,7 +230,7 @@ local function find(settings)
     if own and not modelopt and not gptq then
         own:refuse("quant_method", "is missing")
     end
-    return modelopt or gptq, modelopt and "modelopt" or gptq and (gptq:text("quant_method") or "gptq")
+    return modelopt or gptq, modelopt and "modelopt" or gptq and (gptq:text("quant_method") or "gptq"):lower()
 end
 
 ---@param settings Settings of the language model
