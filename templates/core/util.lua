@@ -13,6 +13,9 @@ local strict = {
     __index = function(t, key)
         local value = rawget(t, other_name[key])
         if value == nil then
+            value = aliases.later_fields[key]
+        end
+        if value == nil then
             error(("there is no field '%s'"):format(key), 2)
         end
         return value

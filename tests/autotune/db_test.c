@@ -1,3 +1,4 @@
+#include "tests/support/kernels.h"
 #include "tests/support/tuning.h"
 
 #include "autotune/db/export.h"
@@ -370,6 +371,7 @@ Test(db, with_100000_trials_a_build_reads_only_the_winners_and_only_once) {
     ASSERT_OK(fill_large(database, rows / ROWS_PER_BATCH));
     finish(database);
     run_sql("t.db", "UPDATE trials SET us = 'unreadable'");
+    test_generator(); /* which knows the ops of the shipped tunings */
     const double start = sc_now();
     sc_overlay overlay = {0};
     sc_tunings found = {0};

@@ -1,9 +1,11 @@
 /* What users keep across releases. scripts/freeze stores the files that these tests read. The repacked layout
  * of weights is held fixed in quantised_test.c. */
 #include "tests/support/product.h"
+#include "tests/support/reverser.h"
 #include "tests/support/tuning.h"
 
 #include "runtime/pack/pack.h"
+#include "shapecut_model.h"
 
 #include <ctype.h>
 #include <unistd.h>
@@ -22,8 +24,10 @@ static const char *released_header(int version) {
 
 /* The library's part of the header, without comments or spaces. */
 static char *declarations(const char *header) {
-    char *text =
-        strstr(ASSERT_EXIT(RUN("cc", "-E", "-P", "-xc", header), 0, "").out, "typedef enum shapecut_status");
+    char *text = strstr(
+        ASSERT_EXIT(RUN("cc", "-E", "-P", "-xc", "-I", test_source_path("runtime/include"), header), 0, "")
+            .out,
+        "typedef enum shapecut_status");
     cr_assert(text);
     char *end = text;
     for (const char *at = text; *at; at++)
@@ -53,6 +57,13 @@ Test(compatibility, the_header_only_grows_and_then_so_does_its_version) {
         expect_still_declared(now, declarations(released_header(version)));
     cr_expect(strcmp(now, declarations(released_header(SHAPECUT_API_VERSION))) == 0,
               "the header has changed; raise SHAPECUT_API_VERSION, and run scripts/freeze");
+}
+
+/* The library for model files came with version 2. */
+Test(compatibility, the_header_for_model_files_only_grows) {
+    const char *now = declarations(test_source_path("modelfile/include/shapecut_model.h"));
+    for (int version = 2; version <= SHAPECUT_API_VERSION; version++)
+        expect_still_declared(now, declarations(released(test_text("api-%d/shapecut_model.h", version))));
 }
 
 Test(compatibility, the_library_exports_what_was_released) {
@@ -106,6 +117,23 @@ DEVICE_TEST(compatibility, a_stored_pack_of_each_version_runs) {
         shape.batch = 3;
         ASSERT_CONTAINS(test_product_check(device, shape), "(general)");
     }
+}
+
+DEVICE_TEST(compatibility, a_stored_step_program_decodes) {
+    const shapecut_step_options options = {sizeof options,
+                                           .program = test_read(released("version-1.step"), NULL)};
+    shapecut_step *step = NULL;
+    shapecut_model *model = NULL;
+    ASSERT_OK(shapecut_step_create(device->context, &options, &step));
+    ASSERT_OK(shapecut_model_open(REVERSER, &model));
+    ASSERT_OK(shapecut_model_load(model, step));
+    int32_t tokens[3] = {0};
+    shapecut_sequence sequence = {sizeof sequence, (const int32_t[]){3, 1, 4, 10}, 4, tokens,
+                                  .max_tokens = 3};
+    ASSERT_OK(shapecut_step_generate(step, &sequence, 1, NULL, NULL));
+    cr_expect_arr_eq(tokens, ((const int32_t[]){4, 1, 3}), sizeof tokens);
+    shapecut_model_close(model);
+    shapecut_step_destroy(step);
 }
 
 /* Its kernels were made before ops had schemas, and name their arguments as they did then. */
