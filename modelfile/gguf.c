@@ -170,8 +170,10 @@ static shapecut_status read_string(reader *in, json_t **value) {
     }
     char *text = malloc(length + 1);
     const shapecut_status status = text ? take(in, text, length, 1) : sc_no_memory();
-    if (status == SHAPECUT_OK && !(*value = json_stringn(text, length)))
-        *value = left_out(length, "bytes that are not UTF-8");
+    if (status == SHAPECUT_OK) {
+        json_t *string = json_stringn(text, length);
+        *value = string ? string : left_out(length, "bytes that are not UTF-8");
+    }
     free(text);
     return status;
 }

@@ -135,8 +135,9 @@ DEVICE_TEST(rope, a_position_or_page_out_of_range_writes_nothing_and_is_reported
     static const int cases[][2] = {{5, 0}, {1, 2}, {1, -1}, {-1, 0}};
     for (size_t i = 0; i < SC_COUNT(ops) * SC_COUNT(cases); i++) {
         layer own = make(device, 1, 64, 64, 1, 4);
-        put(&own.lengths, 0, 0, cases[i / 2][0]);
-        put(&own.pages, 0, 0, cases[i / 2][1]);
+        const int *length_and_page = cases[i / 2];
+        put(&own.lengths, 0, 0, length_and_page[0]);
+        put(&own.pages, 0, 0, length_and_page[1]);
         run(&own, ops[i % 2]);
         test_matrix_assert_row(&own.bad_index, 0, 1);
         for (int64_t slot = 0; slot < own.k.rows; slot++)
