@@ -3,7 +3,8 @@ project(shapecut VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "GPU kernels for language-model decoding, generated and tuned for each exact shape")
 
 set(SHAPECUT_ARCHS "sm_90" CACHE STRING "Architectures that get specialised and general kernels in the library")
-set(SHAPECUT_GENERAL_ARCHS "cpu,sm_80,compute_80" CACHE STRING "Architectures that get general kernels only")
+set(SHAPECUT_GENERAL_ARCHS "cpu,sm_80,compute_80,compute_90,native"
+    CACHE STRING "Architectures that get general kernels only; native is this machine's GPUs")
 set(SHAPECUT_SHAPES "small-model.csv" CACHE STRING "Shape lists to specialise for: paths, or names in autotune/shapes")
 set(SHAPECUT_LAUNCH_MODES "plain,chained" CACHE STRING "Launch modes to specialise for; empty keeps the lists' own")
 set(SHAPECUT_CACHE ${PROJECT_BINARY_DIR}/cache CACHE PATH "Where the build keeps compiled kernels")
@@ -17,6 +18,7 @@ option(SHAPECUT_INSTALL "Have cmake --install include shapecut" ${PROJECT_IS_TOP
 include(GNUInstallDirs)
 include(cmake/flags.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/unxz.cmake)
 include(cmake/add_kernels.cmake)
 
 # The runtime, less its built-in pack: the tool has an empty one, and makes the one that the libraries embed.
@@ -24,8 +26,8 @@ file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 list(FILTER runtime_sources EXCLUDE REGEX "/builtin_pack\\.c$")
 add_library(shapecut-runtime OBJECT ${runtime_sources})
 target_include_directories(shapecut-runtime PUBLIC runtime/include)
-target_include_directories(shapecut-runtime SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR})
-target_link_libraries(shapecut-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(shapecut-runtime SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR} ${SHAPECUT_LZMA_INCLUDE_DIR})
+target_link_libraries(shapecut-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} INTERFACE shapecut-unxz)
 set_source_files_properties(runtime/schema/known_ops.c PROPERTIES OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/generated/ops.txt)
 
 # The readers of model files: the second library, and a part of the tool.
@@ -38,7 +40,7 @@ target_include_directories(shapecut-modelfile SYSTEM PRIVATE ${SHAPECUT_XXHASH_I
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS gen/*.c autotune/*.c)
 add_library(shapecut-core STATIC ${core_sources})
 target_link_libraries(shapecut-core PUBLIC shapecut-modelfile bundled::lua bundled::sqlite bundled::jansson
-                      bundled::xxhash Threads::Threads ${CMAKE_DL_LIBS} m)
+                      bundled::xxhash bundled::lzma Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(shapecut-core PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/internal)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)

@@ -1,3 +1,4 @@
+#include "autotune/measure/timing.h"
 #include "cli/command.h"
 #include "gen/support/files.h"
 #include "gen/support/overwrite.h"
@@ -8,16 +9,21 @@
 #include <unistd.h>
 
 typedef struct {
-    const char *archs, *general_archs, *device, *variant, *output;
+    const char *archs, *general_archs, *optional_archs, *device, *variant, *output;
     bool no_general, supplement;
 } build_options;
 
 void sc_show_build_progress(size_t done, size_t total) {
-    enum { LONG_BUILD = 100 };
-    if (isatty(STDERR_FILENO))
+    enum { SECONDS_BETWEEN_LINES = 10 };
+    static double last_line;
+    if (done == 1)
+        last_line = sc_now();
+    if (isatty(STDERR_FILENO)) {
         fprintf(stderr, "\rshapecut: compiled %zu of %zu kernels%s", done, total, done == total ? "\n" : "");
-    else if (total >= LONG_BUILD && 4 * done / total != 4 * (done - 1) / total)
+    } else if (sc_now() - last_line >= SECONDS_BETWEEN_LINES) {
         sc_note("compiled %zu of %zu kernels", done, total);
+        last_line = sc_now();
+    }
 }
 
 /* With the device's own number of SMs and shared memory, which the description of its architecture may not
@@ -36,8 +42,10 @@ static shapecut_status add_generals(sc_build *build, const build_options *option
     if (options->supplement)
         return sc_build_add_supplement(build, command->step ? &command->step->general_only : &command->shapes,
                                        target);
-    if (options->general_archs || !command->shapes.count)
+    if (options->general_archs || options->optional_archs || !command->shapes.count) {
+        sc_note("generating the library's kernels for %s", target->arch);
         return sc_build_add_library(build, &command->shapes, target);
+    }
     return command->step ? sc_build_add_step(build, command->step, target)
                          : sc_build_add_generals(build, &command->shapes, target);
 }
@@ -65,6 +73,24 @@ static shapecut_status add_targets(sc_build *build, const build_options *options
     return status;
 }
 
+static shapecut_status add_optional_targets(sc_build *build, const build_options *options,
+                                            const sc_command *command) {
+    sc_strings names = {0};
+    sc_split_commas(options->optional_archs ? options->optional_archs : "", &names);
+    shapecut_status status = SHAPECUT_OK;
+    for (size_t i = 0; status == SHAPECUT_OK && i < names.count; i++) {
+        sc_target target;
+        const char *compiler = NULL;
+        if (sc_generator_target(command->generator, names.items[i], &target) == SHAPECUT_OK &&
+            sc_compiler_identity(command->compiler, &target, &compiler) == SHAPECUT_OK)
+            status = add_generals(build, options, command, &target);
+        else
+            sc_note("%s gets no kernels of its own: %s", names.items[i], shapecut_last_error());
+    }
+    sc_strings_free(&names);
+    return status;
+}
+
 static shapecut_status build_pack(const build_options *options, const sc_command *command) {
     if (!options->output)
         return sc_invalid("build needs -o FILE");
@@ -72,10 +98,11 @@ static shapecut_status build_pack(const build_options *options, const sc_command
         return sc_invalid("build needs --arch, such as --arch sm_80,sm_90, or --device");
     if (options->archs && options->device)
         return sc_invalid("give --arch or --device, not both");
-    if (options->no_general && (options->general_archs || !command->shapes.count))
+    const bool for_library = options->general_archs || options->optional_archs;
+    if (options->no_general && (for_library || !command->shapes.count))
         return sc_invalid("--no-general needs problems to specialise, and does not go with --general-arch");
     if (options->supplement &&
-        (options->no_general || options->general_archs || options->variant || !command->shapes.count))
+        (options->no_general || for_library || options->variant || !command->shapes.count))
         return sc_invalid("--supplement needs problems, and does not go with --no-general, --general-arch or "
                           "--variant");
     SC_TRY(sc_refuse_overwrite(options->output));
@@ -86,6 +113,8 @@ static shapecut_status build_pack(const build_options *options, const sc_command
     shapecut_status status = add_targets(build, options, command, true);
     if (status == SHAPECUT_OK)
         status = add_targets(build, options, command, false);
+    if (status == SHAPECUT_OK)
+        status = add_optional_targets(build, options, command);
     if (status == SHAPECUT_OK)
         status = sc_build_finish(build, sc_show_build_progress, &pack);
     if (status == SHAPECUT_OK && options->supplement && sc_build_is_empty(build))
@@ -104,6 +133,8 @@ shapecut_status sc_build_command(int argc, char **argv) {
         {"device", 0, "NAME", "instead, a device of this machine: gpu, cuda:1, cpu", .value = &chosen.device},
         {"general-arch", 0, "LIST", "these get general kernels only, as the library has; compute_80 is PTX",
          .value = &chosen.general_archs},
+        {"optional-arch", 0, "LIST", "the same, but one that cannot be compiled is left out, with a note",
+         .value = &chosen.optional_archs},
         {"variant", 0, "TEXT", "this variant for each problem, so that an override can force it",
          .value = &chosen.variant},
         SC_NO_GENERAL_OPTION(chosen.no_general),

@@ -21,6 +21,7 @@ _shapecut_bundle(lua HEADER lauxlib.h FOLDERS lua5.4 lua-5.4 NAMES lua5.4 lua-5.
 _shapecut_bundle(sqlite HEADER sqlite3.h NAMES sqlite3 PACKAGE libsqlite3-dev)
 _shapecut_bundle(jansson HEADER jansson.h NAMES jansson PACKAGE libjansson-dev)
 _shapecut_bundle(xxhash HEADER xxhash.h NAMES xxhash PACKAGE libxxhash-dev)
+_shapecut_bundle(lzma HEADER lzma.h NAMES lzma PACKAGE liblzma-dev)
 
 # The tool loads NVRTC at run time. The build looks for it, in the same places, only to know whether the
 # default pack can have CUDA kernels.
@@ -35,6 +36,15 @@ endif()
 find_library(SHAPECUT_NVRTC NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR
              HINTS ENV CUDA_HOME ENV CUDA_PATH ENV LD_LIBRARY_PATH PATHS /usr/local/cuda ${nvcc_root}
              PATH_SUFFIXES lib64 lib DOC "The NVRTC library")
+if(NOT SHAPECUT_NVRTC AND SHAPECUT_PYTHON)
+    find_package(Python 3.10 COMPONENTS Interpreter)
+    if(Python_FOUND)
+        execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/python/shapecut/_nvrtc.py
+                        OUTPUT_VARIABLE wheel_folders)
+    endif()
+    find_library(SHAPECUT_NVRTC NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR PATHS ${wheel_folders}
+                 ENV SHAPECUT_NVRTC_PATH DOC "The NVRTC library")
+endif()
 
 # Only an example, a benchmark and the tests use the toolkit's headers.
 if(PROJECT_IS_TOP_LEVEL OR SHAPECUT_TESTS)

@@ -13,9 +13,10 @@ endif()
 if(SHAPECUT_HAS_TSAN AND NOT SHAPECUT_SANITIZE)
     add_library(runtime-under-tsan OBJECT ${runtime_sources} runtime/pack/builtin_pack.c)
     target_include_directories(runtime-under-tsan PUBLIC runtime/include)
-    target_include_directories(runtime-under-tsan SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR})
+    target_include_directories(runtime-under-tsan SYSTEM PRIVATE ${SHAPECUT_XXHASH_INCLUDE_DIR} ${SHAPECUT_LZMA_INCLUDE_DIR})
     target_compile_options(runtime-under-tsan PUBLIC -O0 -fsanitize=thread)
-    target_link_libraries(runtime-under-tsan PUBLIC -fsanitize=thread Threads::Threads ${CMAKE_DL_LIBS})
+    target_link_libraries(runtime-under-tsan PUBLIC -fsanitize=thread Threads::Threads ${CMAKE_DL_LIBS}
+                          INTERFACE shapecut-unxz)
     set_target_properties(runtime-under-tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # or it is linted twice
     add_executable(threads-under-tsan tests/fixtures/programs/threads.c)
     target_link_libraries(threads-under-tsan PRIVATE runtime-under-tsan)

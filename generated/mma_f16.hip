@@ -207,7 +207,7 @@ DEVICE float f16_to_float(u32 bits) { return __builtin_bit_cast(_Float16, (u16)b
 DEVICE u16 float_to_f16(float value) { return __builtin_bit_cast(u16, (_Float16)value); }
 
 // x is the instruction's A and the weights its B, so that a lane's four sums belong to its own row of weights.
-DEVICE void mma_f16(float (&sums)[4], const Quad (&w)[1], Quad x) {
+DEVICE void mfma_f16(float (&sums)[4], const Quad (&w)[1], Quad x) {
     typedef _Float16 Operand __attribute__((ext_vector_type(4)));
     typedef float Sums __attribute__((ext_vector_type(4)));
     const Sums before = {sums[0], sums[1], sums[2], sums[3]};
@@ -244,6 +244,8 @@ DEVICE int sum_row(int) { return 0; }
 
 // Sum i belongs to this row of x.
 DEVICE int sum_column(int i) { return 4 * lane_part() + i; }
+
+DEVICE void mma_f16(float (&sums)[4], const Quad (&w)[1], Quad x) { mfma_f16(sums, w, x); }
 
 DEVICE const u8 *strip_of(const Call &call, int row) {
     return call.w + row * call.w_stride;

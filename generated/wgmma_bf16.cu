@@ -305,11 +305,25 @@ DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.alig
 
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
+// Counts bytes that this thread has stored in block `rank`, as st.async does by itself.
+DEVICE void count_stored_bytes(Mbarrier *mbarrier, int rank, int bytes) {
+    asm volatile("fence.acq_rel.cluster; mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%0], %1;" ::"r"(
+                     address_in_block(mbarrier, rank)), "r"(bytes)
+                 : "memory");
+}
+
 // Writes to the shared memory of block `rank`, and counts the 16 bytes on that block's mbarrier.
 DEVICE void send_to_block(Vector *to, Mbarrier *mbarrier, int rank, Vector v) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 // which has no st.async
+    asm volatile("st.shared::cluster.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(address_in_block(to, rank)),
+                 "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                 : "memory");
+    count_stored_bytes(mbarrier, rank, sizeof v);
+#else
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(address_in_block(to, rank)),
                  "r"(address_in_block(mbarrier, rank)), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
                  : "memory");
+#endif
 }
 
 DEVICE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }

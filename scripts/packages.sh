@@ -71,7 +71,7 @@ prefer() {
 
 require_build_tools() {
     require gcc:cc g++:c++ libc6-dev:stdio.h cmake:cmake ninja-build:ninja liblua5.4-dev:lua5.4/lua.h \
-        libsqlite3-dev:sqlite3.h libjansson-dev:jansson.h libxxhash-dev:xxhash.h
+        libsqlite3-dev:sqlite3.h libjansson-dev:jansson.h libxxhash-dev:xxhash.h liblzma-dev:lzma.h
     local version
     version=$(cmake --version | sed -n 's/^cmake version //p')
     if ! printf '3.25\n%s\n' "$version" | sort -C -V; then

@@ -51,10 +51,13 @@ static void take_description(sc_client *client, const sc_message *reply) {
     SC_SET_TEXT(device->name, text_of(reply, "name"));
     SC_SET_TEXT(device->arch, text_of(reply, "arch"));
     SC_SET_TEXT(device->driver_version, text_of(reply, "driver_version"));
+    SC_SET_TEXT(device->unsupported, text_of(reply, "unsupported"));
     SC_SET_TEXT(client->driver, text_of(reply, "driver"));
     device->index = (int)number_of(reply, "index");
     device->sm_count = (uint32_t)number_of(reply, "sm_count");
     device->warp_width = (uint32_t)number_of(reply, "warp_width");
+    device->threads_per_sm = (uint32_t)number_of(reply, "threads_per_sm");
+    device->shared_bytes_per_sm = (uint32_t)number_of(reply, "shared_bytes_per_sm");
     device->shared_bytes_per_block = (uint32_t)number_of(reply, "shared_bytes_per_block");
     device->bandwidth_gbs = (uint32_t)number_of(reply, "bandwidth_gbs");
     device->cache_bytes = (uint64_t)number_of(reply, "cache_bytes");

@@ -53,8 +53,11 @@ static shapecut_status describe(const sc_device *device, sc_message *reply) {
     set_text(reply, "arch", device->arch);
     set_text(reply, "driver", device->driver->name);
     set_text(reply, "driver_version", device->driver_version);
+    set_text(reply, "unsupported", device->unsupported);
     set_number(reply, "sm_count", device->sm_count);
     set_number(reply, "warp_width", device->warp_width);
+    set_number(reply, "threads_per_sm", device->threads_per_sm);
+    set_number(reply, "shared_bytes_per_sm", device->shared_bytes_per_sm);
     set_number(reply, "shared_bytes_per_block", device->shared_bytes_per_block);
     set_number(reply, "bandwidth_gbs", device->bandwidth_gbs);
     set_number(reply, "cache_bytes", (double)device->cache_bytes);

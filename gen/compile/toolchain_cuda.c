@@ -48,13 +48,23 @@ static bool cuda_twin(const char *arch, char *other, size_t size) {
 
 static const char *const library_names[] = {"libnvrtc.so.13", "libnvrtc.so.12"};
 
+/* Takes over `path`. */
+static void add_if_there(char *path, sc_strings *paths) {
+    if (access(path, R_OK) == 0)
+        sc_strings_add(paths, path);
+    free(path);
+}
+
 static void add_toolkit(const char *root, sc_strings *paths) {
-    for (size_t i = 0; root && *root && i < 2 * SC_COUNT(library_names); i++) {
-        char *path = sc_sprintf("%s/%s/%s", root, i % 2 ? "lib" : "lib64", library_names[i / 2]);
-        if (access(path, R_OK) == 0)
-            sc_strings_add(paths, path);
-        free(path);
-    }
+    for (size_t i = 0; root && *root && i < 2 * SC_COUNT(library_names); i++)
+        add_if_there(sc_sprintf("%s/%s/%s", root, i % 2 ? "lib" : "lib64", library_names[i / 2]), paths);
+}
+
+/* `folders` has colons between them, and may be NULL. */
+static void add_folders(const char *folders, sc_strings *paths) {
+    for (; folders && *(folders += strspn(folders, ":")); folders += strcspn(folders, ":"))
+        for (size_t i = 0; i < SC_COUNT(library_names); i++)
+            add_if_there(sc_sprintf("%.*s/%s", (int)strcspn(folders, ":"), folders, library_names[i]), paths);
 }
 
 static void add_toolkit_of_nvcc(sc_strings *paths) {
@@ -75,6 +85,7 @@ static void cuda_candidates(sc_strings *paths) {
         sc_strings_add(paths, library_names[i]);
     add_toolkit("/usr/local/cuda", paths);
     add_toolkit_of_nvcc(paths);
+    add_folders(getenv("SHAPECUT_NVRTC_PATH"), paths);
 }
 
 /* NVRTC opens this library by its bare name, which fails off the loader's path unless it is loaded already.
@@ -190,7 +201,8 @@ const sc_toolchain sc_cuda_toolchain = {
     .language = "cuda",
     .file_name = "kernel.cu",
     .variable = "SHAPECUT_NVRTC",
-    .advice = "install the CUDA Toolkit 12 or 13, in a release that knows this GPU",
+    .advice = "install the CUDA Toolkit 12 or 13, or for Python the package nvidia-cuda-nvrtc-cu12, in a "
+              "release that knows this GPU",
     .flags = cuda_flags,
     .twin = cuda_twin,
     .candidates = cuda_candidates,

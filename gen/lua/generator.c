@@ -159,7 +159,15 @@ shapecut_status sc_generator_families(sc_generator *generator, const sc_problem 
 }
 
 shapecut_status sc_generator_target_of(sc_generator *generator, const sc_device *device, sc_target *target) {
-    SC_TRY(sc_generator_target(generator, device->arch, target));
+    const shapecut_status status = sc_generator_target(generator, device->arch, target);
+    if (status != SHAPECUT_OK && *device->unsupported)
+        return sc_fail(SHAPECUT_ERROR_UNSUPPORTED, "%s (%s) is not supported; %s", device->name, device->arch,
+                       device->unsupported);
+    SC_TRY(status);
+    if (device->threads_per_sm && device->shared_bytes_per_sm) {
+        target->threads_per_sm = device->threads_per_sm;
+        target->shared_bytes_per_sm = device->shared_bytes_per_sm;
+    }
     if (!device->driver || !device->driver->emulated) {
         target->sm_count = device->sm_count;
         target->shared_bytes_per_block = device->shared_bytes_per_block;

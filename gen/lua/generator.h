@@ -30,11 +30,11 @@ typedef struct {
     char name[SC_WORD_BYTES];     /* of the description: "h100" */
     char arch[SC_WORD_BYTES];     /* "sm_90", "compute_80" for PTX, "gfx942", "cpu", "cpu64" */
     char language[SC_WORD_BYTES]; /* "cuda", "hip" or "cpu" */
-    uint32_t sm_count, shared_bytes_per_block;
+    uint32_t sm_count, threads_per_sm, shared_bytes_per_sm, shared_bytes_per_block;
     /* The rest only describes it. */
     char vendor[SC_WORD_BYTES];
     char device[128]; /* as its driver names it */
-    uint32_t warp_width, threads_per_sm, shared_bytes_per_sm, bandwidth_gbs;
+    uint32_t warp_width, bandwidth_gbs;
     uint64_t cache_bytes, memory_bytes;
     char features[256];
 } sc_target;
@@ -144,6 +144,7 @@ typedef struct {
     char variant[256];
     char tags[128];
     bool built_in; /* or else it is built only for the problems that need it */
+    bool off_path; /* no decode step runs it, so a second PTX of it would gain nothing */
     /* Where the kernel is a good choice, on top of what it needs. */
     uint32_t guard_count;
     sc_guard guards[SC_MAX_GUARDS];

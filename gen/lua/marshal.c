@@ -36,6 +36,8 @@ void sc_push_target(lua_State *lua, const sc_target *target) {
     set_text(lua, "name", target->name);
     set_text(lua, "arch", target->arch);
     set_integer(lua, "sm_count", target->sm_count);
+    set_integer(lua, "threads_per_sm", target->threads_per_sm);
+    set_integer(lua, "shared_bytes_per_sm", target->shared_bytes_per_sm);
     set_integer(lua, "shared_bytes_per_block", target->shared_bytes_per_block);
 }
 
@@ -281,5 +283,6 @@ void sc_read_general(lua_State *lua, sc_general *general) {
     sc_read_text(lua, "variant", general->variant, sizeof general->variant);
     sc_read_text(lua, "tags", general->tags, sizeof general->tags);
     general->built_in = read_flag(lua, "built_in");
+    general->off_path = read_flag(lua, "off_path");
     general->guard_count = read_guards(lua, general->pattern.op, general->guards);
 }

@@ -17,6 +17,7 @@ struct sc_build {
     const sc_tuning_source *tunings;
     SC_LIST(pending) kernels;
     const char *program; /* or NULL */
+    long whole_ptx;      /* 80 if it has all of the library's kernels for compute_80; or 0 */
 };
 
 sc_build *sc_build_begin(sc_generator *generator, sc_compiler *compiler, const sc_tuning_source *tunings) {
@@ -72,10 +73,12 @@ static bool is_wanted(const sc_shapes *shapes, const sc_general *general) {
     return false;
 }
 
-typedef enum { WANTED, WANTED_OR_BUILT_IN, WANTED_UNLESS_BUILT_IN } selection;
+typedef enum { WANTED, WANTED_OR_BUILT_IN, WANTED_OR_ON_PATH, WANTED_UNLESS_BUILT_IN } selection;
 
 static bool is_selected(const sc_shapes *shapes, selection which, const sc_general *general) {
-    return general->built_in && which != WANTED ? which == WANTED_OR_BUILT_IN : is_wanted(shapes, general);
+    if (!general->built_in || which == WANTED)
+        return is_wanted(shapes, general);
+    return which == WANTED_OR_ON_PATH ? !general->off_path : which == WANTED_OR_BUILT_IN;
 }
 
 static shapecut_status add_general(sc_build *build, const sc_general *general, const sc_target *target) {
@@ -133,6 +136,13 @@ shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, 
 }
 
 shapecut_status sc_build_add_library(sc_build *build, const sc_shapes *shapes, const sc_target *target) {
+    static const char prefix[] = "compute_";
+    const long ptx = strncmp(target->arch, prefix, strlen(prefix)) == 0
+                         ? strtol(target->arch + strlen(prefix), NULL, 10)
+                         : 0;
+    if (build->whole_ptx && ptx > build->whole_ptx)
+        return add_generals(build, shapes, WANTED_OR_ON_PATH, target);
+    build->whole_ptx = ptx ? ptx : build->whole_ptx;
     return add_generals(build, shapes, WANTED_OR_BUILT_IN, target);
 }
 
@@ -183,7 +193,7 @@ static shapecut_status finish_kernel(pending *kernel, sc_pack_writer *writer) {
 
 shapecut_status sc_build_finish(sc_build *build, void (*progress)(size_t done, size_t total),
                                 sc_buffer *pack) {
-    sc_pack_writer writer = {0};
+    sc_pack_writer writer = {.compresses = true};
     sc_formats formats = {0};
     shapecut_status status = sc_generator_formats(build->generator, &formats);
     for (size_t i = 0; status == SHAPECUT_OK && i < build->kernels.count; i++) {

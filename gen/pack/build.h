@@ -55,7 +55,8 @@ shapecut_status sc_build_add_variant(sc_build *build, const sc_problem *problem,
 
 /* The general kernels for the ops and types of `shapes`. */
 shapecut_status sc_build_add_generals(sc_build *build, const sc_shapes *shapes, const sc_target *target);
-/* Those, and all that the library has built in. */
+/* Those, and all that the library has built in. PTX that follows an older one, which serves its GPUs too,
+ * gets only the kernels that a decode step may run. */
 shapecut_status sc_build_add_library(sc_build *build, const sc_shapes *shapes, const sc_target *target);
 /* Only those of `shapes` that the library lacks. If there are none, this needs no compiler. */
 shapecut_status sc_build_add_supplement(sc_build *build, const sc_shapes *shapes, const sc_target *target);

@@ -2,6 +2,7 @@
 
 #include "gen/support/pack_fields.h"
 
+#include <lzma.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,11 +16,32 @@ static void put_format(sc_buffer *out, const sc_format *format) {
     sc_put_u32(out, format->scaled);
 }
 
-static void put_binary(sc_buffer *out, const sc_buffer *binary) {
+/* Leaves `compressed` empty unless it would be the smaller. */
+static void compress_binary(const sc_buffer *binary, sc_buffer *compressed) {
+    if (binary->size <= SC_COMPRESSED_HEADER_BYTES || binary->size > SC_MAX_BINARY_BYTES)
+        return;
+    enum { PRESET = 1 }; /* higher ones are much slower, and gain little on so few bytes */
+    size_t bytes = 0;
+    uint8_t *stream = sc_allocate(binary->size, 1);
+    if (lzma_easy_buffer_encode(PRESET, LZMA_CHECK_CRC32, NULL, (const uint8_t *)binary->data, binary->size,
+                                stream, &bytes, binary->size - SC_COMPRESSED_HEADER_BYTES) == LZMA_OK) {
+        sc_buffer_append(compressed, SC_COMPRESSED_MAGIC, strlen(SC_COMPRESSED_MAGIC));
+        sc_put_u32(compressed, (uint32_t)binary->size);
+        sc_buffer_append(compressed, stream, bytes);
+    }
+    free(stream);
+}
+
+static void put_binary(sc_buffer *out, const sc_buffer *binary, bool compresses) {
     static const char zeros[SC_PACK_ALIGNMENT];
-    sc_put_u32(out, (uint32_t)binary->size);
+    sc_buffer compressed = {0};
+    if (compresses)
+        compress_binary(binary, &compressed);
+    const sc_buffer *stored = compressed.size ? &compressed : binary;
+    sc_put_u32(out, (uint32_t)stored->size);
     sc_buffer_append(out, zeros, -out->size % SC_PACK_ALIGNMENT);
-    sc_buffer_append(out, binary->data, binary->size + 1);
+    sc_buffer_append(out, stored->data, stored->size + 1);
+    sc_buffer_free(&compressed);
 }
 
 static uint32_t store_binary(sc_pack_writer *writer, const sc_buffer *binary) {
@@ -93,7 +115,7 @@ void sc_pack_writer_finish(const sc_pack_writer *writer, const sc_formats *forma
         put_format(pack, &formats->items[i]);
     sc_put_u32(pack, (uint32_t)writer->binaries.count);
     for (size_t i = 0; i < writer->binaries.count; i++)
-        put_binary(pack, &writer->binaries.items[i]);
+        put_binary(pack, &writer->binaries.items[i], writer->compresses);
     sc_put_u32(pack, writer->rule_count);
     sc_buffer_append(pack, writer->rules.data, writer->rules.size);
     const uint64_t size_and_checksum[] = {pack->size, sc_pack_checksum(pack->data, pack->size)};

@@ -10,6 +10,7 @@ typedef struct {
     SC_LIST(sc_buffer) binaries;
     sc_buffer rules;
     uint32_t rule_count;
+    bool compresses; /* the binaries */
 } sc_pack_writer;
 
 /* Copies what it needs, and sets the rule's `binary` itself. Equal binaries are stored once. */

@@ -92,66 +92,6 @@ static void drop_unsupported(sc_generator *generator, sc_model *model) {
     sort(model, by_block);
 }
 
-/* ---- Tensor parallelism ---- */
-
-static shapecut_status divide(int64_t *size, const char *key, int64_t by) {
-    if (*size % by)
-        return sc_invalid("%s=%" PRId64 " does not divide by %" PRId64, key, *size, by);
-    *size /= by;
-    return SHAPECUT_OK;
-}
-
-/* A head is never cut. With more ranks than key and value heads, each rank has a copy of one. */
-static shapecut_status shard_heads(const sc_model *model, sc_weight *weight, int64_t ranks) {
-    const int64_t heads = model->heads, kv_heads = model->kv_heads ? model->kv_heads : heads;
-    if (!heads)
-        return sc_invalid("the number of attention heads is in neither the file nor a config.json beside it");
-    if (heads % ranks || (kv_heads % ranks && ranks % kv_heads))
-        return sc_invalid("%" PRId64 " heads, with %" PRId64
-                          " for keys and values, cannot be shared out evenly",
-                          heads, kv_heads);
-    const int64_t kv_ranks = ranks < kv_heads ? ranks : kv_heads;
-    if (weight->role != SC_ROLE_QKV)
-        return divide(&weight->n, "n",
-                      weight->role == SC_ROLE_K || weight->role == SC_ROLE_V ? kv_ranks : ranks);
-    SC_TRY(divide(&weight->n, "n", heads + 2 * kv_heads));
-    weight->n *= heads / ranks + 2 * (kv_heads / kv_ranks);
-    return SHAPECUT_OK;
-}
-
-static shapecut_status shard(sc_model *model, sc_weight *weight, int64_t ranks) {
-    switch (weight->role) {
-    case SC_ROLE_Q:
-    case SC_ROLE_K:
-    case SC_ROLE_V:
-    case SC_ROLE_QKV:
-    case SC_ROLE_Q_B:
-    case SC_ROLE_KV_B:
-        return shard_heads(model, weight, ranks);
-    case SC_ROLE_GATE:
-    case SC_ROLE_UP:
-        return divide(&weight->n, "n", ranks);
-    case SC_ROLE_GATE_UP:
-        SC_TRY(divide(&weight->n, "n", 2 * ranks));
-        weight->n *= 2;
-        break;
-    case SC_ROLE_O:
-    case SC_ROLE_DOWN:
-        return divide(&weight->k, "k", ranks);
-    case SC_ROLE_HEAD:
-        weight->n = (weight->n + ranks - 1) / ranks;
-        break;
-    case SC_ROLE_OTHER:
-        sc_model_remark(model, weight->name, "left whole, as the name does not tell how to shard");
-        break;
-    case SC_ROLE_Q_A:
-    case SC_ROLE_KV_A:
-    case SC_ROLE_ROUTER:
-        break;
-    }
-    return SHAPECUT_OK;
-}
-
 /* ---- Fusing ---- */
 
 /* `parts` has `left` weights, in the order of by_block. */
@@ -240,7 +180,7 @@ static shapecut_status transform(sc_generator *generator, const char *path, cons
                                  sc_model *model, sc_shapes *own) {
     drop_unsupported(generator, model);
     for (size_t i = 0; options->ranks > 1 && i < model->weights.count; i++) {
-        const shapecut_status status = shard(model, &model->weights.items[i], options->ranks);
+        const shapecut_status status = sc_weight_shard(model, &model->weights.items[i], options->ranks);
         if (status != SHAPECUT_OK)
             return sc_fail_at(status, "%s", model->weights.items[i].name);
     }

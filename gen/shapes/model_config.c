@@ -19,24 +19,24 @@ static const json_t *find(const json_t *config, const char *key) {
     return value;
 }
 
-/* A model that also sees or hears keeps its language model in text_config. */
-static const json_t *text_of(const json_t *config) {
+const json_t *sc_config_text(const json_t *config) {
     const json_t *text = json_object_get(config, "text_config");
     return json_is_object(text) ? text : config;
 }
 
 static const json_t *find_inner_or_outer(const json_t *config, const char *key) {
-    const json_t *value = find(text_of(config), key);
+    const json_t *value = find(sc_config_text(config), key);
     return value && !json_is_null(value) ? value : find(config, key);
 }
 
 void sc_config_read_hints(const json_t *config, sc_model *model) {
     const json_t *tied = find_inner_or_outer(config, "tie_word_embeddings");
     model->tying = json_is_true(tied) ? SC_TIED : json_is_false(tied) ? SC_UNTIED : SC_MAYBE_TIED;
-    sc_json_size(find(text_of(config), "num_attention_heads"), &model->heads);
-    sc_json_size(find(text_of(config), "num_key_value_heads"), &model->kv_heads);
-    model->activation = sc_name_activation(json_string_value(find_inner_or_outer(config, "model_type")),
-                                           json_string_value(find(text_of(config), "hidden_activation")));
+    sc_json_size(find(sc_config_text(config), "num_attention_heads"), &model->heads);
+    sc_json_size(find(sc_config_text(config), "num_key_value_heads"), &model->kv_heads);
+    model->activation =
+        sc_name_activation(json_string_value(find_inner_or_outer(config, "model_type")),
+                           json_string_value(find(sc_config_text(config), "hidden_activation")));
     const char *dtype = json_string_value(find_inner_or_outer(config, "dtype"));
     char spelt[SC_WORD_BYTES];
     if (dtype && sc_word_of_type("dtype", dtype, spelt) == SHAPECUT_OK && sc_type_is_dense(spelt))

@@ -59,10 +59,24 @@ static bool holds_any(const char *name, const char *words) {
     return false;
 }
 
+/* Whether the module is directly a layer's or its attention's. Others, such as an indexer, have heads of
+ * their own under the same names. */
+static bool belongs_to_attention(const char *name) {
+    char *parent = sc_sprintf("%.*s", (int)(last_part(name) - name) - (last_part(name) != name), name);
+    const char *own = last_part(parent);
+    const bool belongs = !own[strspn(own, DIGITS)] || holds_any(own, "attn attention Attention mixer");
+    free(parent);
+    return belongs;
+}
+
 sc_role sc_name_role(const char *name) {
-    for (sc_role role = 0; role < SC_COUNT(role_names); role++)
-        if (ends_with_any(name, role_names[role]))
-            return role == SC_ROLE_HEAD && strpbrk(name, DIGITS) ? SC_ROLE_OTHER : role; /* not in a layer */
+    for (sc_role role = 0; role < SC_COUNT(role_names); role++) {
+        if (!ends_with_any(name, role_names[role]))
+            continue;
+        const bool fits = role == SC_ROLE_HEAD ? !strpbrk(name, DIGITS) /* it is in no layer */
+                                               : role >= SC_ROLE_O || belongs_to_attention(name);
+        return fits ? role : SC_ROLE_OTHER;
+    }
     return SC_ROLE_OTHER;
 }
 
@@ -76,9 +90,13 @@ bool sc_name_is_token_table(const char *name) {
 }
 
 bool sc_name_is_no_product(const char *name) {
-    return sc_name_role(name) == SC_ROLE_OTHER &&
+    return sc_name_role(name) == SC_ROLE_OTHER && !holds_any(last_part(name), "proj") &&
            (sc_name_is_token_table(name) ||
             holds_any(last_part(name), "embed embd wpe token_types attention_bias attn_rel_b norm conv"));
+}
+
+bool sc_name_is_companion(const char *name) {
+    return holds_any(last_part(name), "scale zero bias");
 }
 
 bool sc_name_is_outside_decoding(const char *name) {

@@ -66,6 +66,9 @@ void sc_model_free(sc_model *model);
 
 /* ---- model_config.c ---- */
 
+/* A model that also sees or hears keeps its language model in text_config. */
+const json_t *sc_config_text(const json_t *config);
+
 /* What a config of any architecture tells about the tensors beside it. */
 void sc_config_read_hints(const json_t *config, sc_model *model);
 shapecut_status sc_config_read(sc_generator *generator, sc_model *model);
@@ -81,6 +84,10 @@ bool sc_type_is_dense(const char *type);
 /* The note will read "NAME and 3 more: TEXT", or only TEXT if `name` is NULL. */
 void sc_model_remark(sc_model *model, const char *name, const char *text);
 
+/* ---- model_sharding.c ---- */
+
+shapecut_status sc_weight_shard(sc_model *model, sc_weight *weight, int64_t ranks);
+
 /* ---- model_names.c: what the names of modules mean ---- */
 
 bool sc_ends_with(const char *text, const char *end);
@@ -88,6 +95,7 @@ sc_role sc_name_role(const char *name);
 bool sc_name_is_expert(const char *name);
 bool sc_name_is_token_table(const char *name);
 bool sc_name_is_no_product(const char *name); /* a table, a norm or a convolution */
+bool sc_name_is_companion(const char *name);  /* a tensor with the scales, zero points or bias of a weight */
 bool sc_name_is_outside_decoding(const char *name);
 
 /* What a problem calls a config's hidden_act, or the usual one of a model_type or of an architecture of GGUF.

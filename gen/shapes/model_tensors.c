@@ -200,6 +200,10 @@ shapecut_status sc_model_find_weights(sc_generator *generator, sc_model *model) 
         const sc_stored_tensor *tensor = &model->tensors.items[i];
         const char *ending = weight_ending(tensor);
         char *module = ending ? module_of(tensor, ending) : NULL;
+        if (!ending && tensor->axes == 2 && !is_packed(tensor) && !sc_name_is_companion(tensor->name) &&
+            !sc_name_is_no_product(tensor->name))
+            sc_model_remark(model, tensor->name,
+                            "skipped, as the name does not mark it as a product's weight");
         if (!module || sc_name_is_no_product(module)) {
             free(module);
             continue;

@@ -16,6 +16,10 @@ from . import _native
 from ._views import Arguments
 
 MOST_REMEMBERED = 8192
+NO_BUILTIN_KERNELS = (
+    "shapecut was built with no kernels for {}, so each is compiled when it is first needed. That takes NVRTC "
+    "(pip install nvidia-cuda-nvrtc-cu12), or clang for an AMD GPU. Install shapecut again after it to build them in."
+)
 
 
 class Selection(threading.local):
@@ -42,13 +46,21 @@ class Pack(NamedTuple):
     is_cached: bool  # `tune` made it, as opposed to one that the user chose
 
 
+def _gpu_driver() -> str:
+    """ROCm's PyTorch calls AMD's GPUs "cuda" too, and the machine may have both vendors'."""
+    version = getattr(sys.modules.get("torch"), "version", None)
+    return "hip" if getattr(version, "hip", None) else "cuda" if getattr(version, "cuda", None) else "gpu"
+
+
 class Device:
     def __init__(self, name: str) -> None:
         self.name = name
         self.index = -1 if name == "cpu" else int(name.partition(":")[2])
-        # PyTorch calls AMD's GPUs "cuda" too.
-        self.runtime_name = name.replace("cuda", "gpu")
+        self.runtime_name = name.replace("cuda", _gpu_driver())
         self.context = _native.open(self.runtime_name)
+        self.has_builtin_kernels = "No kernel at all" not in _native.explain(self.context, "argmax n=8 dtype=f32")
+        if not self.has_builtin_kernels:
+            warnings.warn(NO_BUILTIN_KERNELS.format(_native.device_name(self.context)), RuntimeWarning, stacklevel=2)
         self.packs: list[Pack] = []
         for pack in sorted(self.pack_folder().glob("*.pack"), key=lambda path: path.lstat().st_mtime):
             try:

@@ -15,7 +15,8 @@ def supplement(device: Device, arguments: list[str]) -> bool:
     """Adds to the device what the library lacks for these problems, and says whether that was anything new."""
     with tempfile.TemporaryDirectory(prefix="shapecut-") as folder:
         pack = Path(folder, "supplement.pack")
-        ask_tool(["build", *arguments, "--supplement", "--device", device.runtime_name, "-o", str(pack)])
+        only_lacking = ["--supplement"] if device.has_builtin_kernels else []
+        ask_tool(["build", *arguments, *only_lacking, "--device", device.runtime_name, "-o", str(pack)])
         if not pack.exists() or any(pack.read_bytes() == each.contents for each in device.packs):
             return False
         load_pack(pack, device.name)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ._devices import find_device, load_pack
+from ._nvrtc import tool_environment
 
 TOOL = Path(__file__).resolve().parent / "bin" / "shapecut"
 BAD_INPUT = 2
@@ -75,7 +76,9 @@ def tune(
 def run_tool(arguments: list[str]) -> None:
     """Passes on what the tool says as it goes, and raises with its last lines if it fails."""
     lines = []
-    with subprocess.Popen([TOOL, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as tool:
+    with subprocess.Popen(
+        [TOOL, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=tool_environment()
+    ) as tool:
         for line in tool.stdout or ():
             sys.stderr.write(line)
             lines.append(line)
@@ -85,7 +88,9 @@ def run_tool(arguments: list[str]) -> None:
 
 def ask_tool(arguments: list[str]) -> tuple[str, list[str]]:
     """Runs the tool in silence, and gives its output and its notes."""
-    result = subprocess.run([TOOL, *arguments], capture_output=True, text=True, errors="replace")
+    result = subprocess.run(
+        [TOOL, *arguments], capture_output=True, text=True, errors="replace", env=tool_environment()
+    )
     notes = [line.removeprefix("shapecut: ") for line in result.stderr.splitlines()]
     if result.returncode:
         raise _error(result.returncode, "\n".join(notes))

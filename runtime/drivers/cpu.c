@@ -81,11 +81,12 @@ static void cpu_close(sc_device *device) {
 }
 
 /* The loader takes a path that it has seen for the object that it loaded from there, and descriptors are
- * reused. So each load spells its path differently, with a serial number in binary as "./" and "/". */
+ * reused. So each load spells its path differently, with a serial number in binary as "./" and "/". A
+ * process may have several copies of this library, so each starts its numbers from its own address. */
 static void spell_path(int file, char *path, size_t size) {
     static atomic_uint_fast64_t loads;
     size_t length = (size_t)snprintf(path, size, "/proc/self/fd/");
-    for (uint64_t serial = atomic_fetch_add(&loads, 1); serial; serial >>= 1)
+    for (uint64_t serial = ((uintptr_t)&loads << 16) + atomic_fetch_add(&loads, 1); serial; serial >>= 1)
         length += (size_t)snprintf(path + length, size - length, "%s", serial & 1 ? "./" : "/");
     snprintf(path + length, size - length, "%d", file);
 }

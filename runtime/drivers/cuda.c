@@ -17,7 +17,8 @@ typedef struct {
 
 typedef struct {
     void *context;
-    bool retained; /* it is the device's primary context, and we hold a reference */
+    bool retained;      /* it is the device's primary context, and we hold a reference */
+    int driver_version; /* 12030 for CUDA 12.3 */
 } cuda_device;
 
 static cuda_table cu;
@@ -109,10 +110,8 @@ static shapecut_status attribute(int device, int which, uint32_t *value) {
 }
 
 /* The API version is shared by many builds of the driver; the library's file name tells them apart. */
-static shapecut_status describe_driver(sc_device *device) {
+static void describe_driver(int version, sc_device *device) {
     static const char stem[] = "libcuda.so.";
-    int version = 0;
-    SC_TRY(CALL(cuDriverGetVersion, &version));
     void *inside = NULL;
     memcpy((void *)&inside, (const void *)&cu.cuInit, sizeof inside);
     Dl_info library;
@@ -121,7 +120,6 @@ static shapecut_status describe_driver(sc_device *device) {
     snprintf(device->driver_version, sizeof device->driver_version, "cuda %d.%d%s%.24s", version / 1000,
              version % 1000 / 10, build ? " " : "", build ? build + strlen(stem) : "");
     free(path);
-    return SHAPECUT_OK;
 }
 
 static shapecut_status describe(sc_device *device) {
@@ -135,6 +133,8 @@ static shapecut_status describe(sc_device *device) {
     SC_TRY(attribute(id, SC_CU_DEVICE_MULTIPROCESSOR_COUNT, &device->sm_count));
     SC_TRY(attribute(id, SC_CU_DEVICE_WARP_SIZE, &device->warp_width));
     SC_TRY(attribute(id, SC_CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &device->shared_bytes_per_block));
+    SC_TRY(attribute(id, SC_CU_DEVICE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, &device->shared_bytes_per_sm));
+    SC_TRY(attribute(id, SC_CU_DEVICE_MAX_THREADS_PER_MULTIPROCESSOR, &device->threads_per_sm));
     SC_TRY(attribute(id, SC_CU_DEVICE_MEMORY_CLOCK_RATE, &kilohertz));
     SC_TRY(attribute(id, SC_CU_DEVICE_GLOBAL_MEMORY_BUS_WIDTH, &bus_bits));
     SC_TRY(attribute(id, SC_CU_DEVICE_L2_CACHE_SIZE, &cache));
@@ -142,7 +142,10 @@ static shapecut_status describe(sc_device *device) {
     device->bandwidth_gbs = (uint32_t)((uint64_t)kilohertz * 2 * (bus_bits / 8) / 1000000);
     device->cache_bytes = cache;
     device->memory_bytes = memory;
-    return describe_driver(device);
+    if (major < 8)
+        snprintf(device->unsupported, sizeof device->unsupported,
+                 "of NVIDIA's GPUs, sm_80 (Ampere) and later ones are");
+    return SHAPECUT_OK;
 }
 
 /* Joins the caller's context if it is on the wanted device, and otherwise that device's primary context. */
@@ -156,6 +159,8 @@ static shapecut_status join_context(int index, sc_device *device, cuda_device *s
     if (index >= 0 || !current)
         SC_TRY(CALL(cuDeviceGet, &device->index, index < 0 ? 0 : index));
     SC_TRY(describe(device));
+    SC_TRY(CALL(cuDriverGetVersion, &state->driver_version));
+    describe_driver(state->driver_version, device);
     const bool joins = current && current_device == device->index;
     unsigned flags = 0;
     int primary_exists = 0;
@@ -196,9 +201,36 @@ static void cuda_close(sc_device *device) {
     free(state);
 }
 
+/* A compiler marks its PTX with its own version, whatever the code uses, and an older driver refuses it for
+ * that alone. So it is offered again under the driver's version, which the driver then holds it to. */
+static int load_as_older_ptx(const char *ptx, int driver_version, void **module) {
+    static const char mark[] = "\n.version ";
+    const int major = driver_version / 1000, minor = driver_version % 1000 / 10;
+    const char *line = strstr(ptx, mark), *rest = line ? strchr(line + 1, '\n') : NULL;
+    if (!rest)
+        return SC_CU_ERROR_UNSUPPORTED_PTX_VERSION;
+    char *older = NULL;
+    /* CUDA 12.0 has PTX 8.0, and so on, but 12.6 brought no new version. */
+    if (asprintf(&older, "%s%d.%d%s", mark, major - 4, minor - (major == 12 && minor > 5), rest) < 0)
+        return SC_CU_ERROR_OUT_OF_MEMORY;
+    const int result = cu.cuModuleLoadData(module, older);
+    free(older);
+    return result;
+}
+
+static shapecut_status load_module(const cuda_device *device, const sc_binary *binary,
+                                   sc_function *function) {
+    int result = cu.cuModuleLoadData(&function->module, binary->data);
+    if (result == SC_CU_ERROR_UNSUPPORTED_PTX_VERSION)
+        result = load_as_older_ptx(binary->data, device->driver_version, &function->module);
+    function->refusal = sc_driver_refusal(result);
+    return check(result, "cuModuleLoadData");
+}
+
 /* Asking for the function and setting an attribute defeat lazy loading, which a launch must not pay for. */
-static shapecut_status load_function(const sc_binary *binary, const sc_rule *rule, sc_function *function) {
-    SC_TRY(CALL(cuModuleLoadData, &function->module, binary->data));
+static shapecut_status load_function(const cuda_device *device, const sc_binary *binary, const sc_rule *rule,
+                                     sc_function *function) {
+    SC_TRY(load_module(device, binary, function));
     shapecut_status status = CALL(cuModuleGetFunction, &function->function, function->module, rule->entry);
     if (status == SHAPECUT_OK)
         status = CALL(cuFuncSetAttribute, function->function, SC_CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -214,7 +246,7 @@ static shapecut_status load_function(const sc_binary *binary, const sc_rule *rul
 static shapecut_status cuda_load(const sc_device *device, const sc_binary *binary, const sc_rule *rule,
                                  sc_function *function) {
     visit state = {0};
-    return WITHIN(device, load_function(binary, rule, function));
+    return WITHIN(device, load_function(device->handle, binary, rule, function));
 }
 
 static void cuda_unload(const sc_device *device, sc_function *function) {
@@ -242,8 +274,12 @@ shapecut_status sc_cuda_encode_map(const sc_map *map, const sc_values *values, v
                 0, swizzle, SC_CU_TENSOR_MAP_L2_PROMOTION_256B, 0);
 }
 
-static shapecut_status launch_kernel(const sc_dispatch *dispatch) {
+static shapecut_status launch_kernel(const cuda_device *device, const sc_dispatch *dispatch) {
+    enum { FIRST_TO_CHAIN_IN_GRAPHS = 12030 };
     const sc_launch *launch = dispatch->launch;
+    int in_old_graph = 0;
+    if (dispatch->early && device->driver_version < FIRST_TO_CHAIN_IN_GRAPHS)
+        SC_TRY(CALL(cuStreamIsCapturing, dispatch->stream, &in_old_graph));
     void *arguments[SC_MAX_ARGUMENTS + SC_MAX_MAPS];
     sc_cu_tensor_map maps[SC_MAX_MAPS];
     for (uint32_t i = 0; i < launch->argument_count; i++)
@@ -259,14 +295,14 @@ static shapecut_status launch_kernel(const sc_dispatch *dispatch) {
         .shared_bytes = launch->shared_bytes,
         .stream = dispatch->stream,
         .attributes = &early,
-        .attribute_count = dispatch->early,
+        .attribute_count = dispatch->early && !in_old_graph,
     };
     return CALL(cuLaunchKernelEx, &config, dispatch->function->function, arguments, NULL);
 }
 
 static shapecut_status cuda_launch(const sc_device *device, const sc_dispatch *dispatch) {
     visit state = {0};
-    return LAUNCH_WITHIN(device, launch_kernel(dispatch));
+    return LAUNCH_WITHIN(device, launch_kernel(device->handle, dispatch));
 }
 
 static shapecut_status cuda_allocate(const sc_device *device, size_t bytes, void **memory) {

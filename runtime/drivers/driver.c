@@ -14,7 +14,7 @@ static bool is_fault_of_a_kernel(int code) {
 }
 
 shapecut_status sc_driver_failure(const char *vendor, const char *call, const char *text, int code) {
-    enum { OUT_OF_MEMORY = 2, SHUTTING_DOWN = 4, INVALID_IMAGE = 200, PTX_TOO_NEW = 222, DESTROYED = 709 };
+    enum { OUT_OF_MEMORY = 2, SHUTTING_DOWN = 4, DESTROYED = 709 };
     sc_set_error("%s: %s (%s error %d)", call, text ? text : "unknown error", vendor, code);
     if (is_fault_of_a_kernel(code))
         return sc_fail(SHAPECUT_ERROR_DEVICE_LOST,
@@ -23,10 +23,19 @@ shapecut_status sc_driver_failure(const char *vendor, const char *call, const ch
     if (code == DESTROYED || code == SHUTTING_DOWN)
         return sc_fail(SHAPECUT_ERROR_DEVICE_LOST, "%s; the GPU context under this one is gone",
                        shapecut_last_error());
-    if (code == INVALID_IMAGE || code == PTX_TOO_NEW)
-        sc_set_error("%s; the driver may be older than the compiler that made the pack",
-                     shapecut_last_error());
     return code == OUT_OF_MEMORY ? SHAPECUT_ERROR_NO_MEMORY : SHAPECUT_ERROR_DRIVER;
+}
+
+int sc_driver_refusal(int code) {
+    enum {
+        INVALID_IMAGE = 200,
+        NO_BINARY_FOR_GPU = 209,
+        INVALID_PTX = 218,
+        NO_JIT = 221,
+        JIT_DISABLED = 223
+    };
+    const bool of_ptx = code == INVALID_PTX || (code >= NO_JIT && code <= JIT_DISABLED);
+    return code == INVALID_IMAGE || code == NO_BINARY_FOR_GPU || of_ptx ? code : 0;
 }
 
 shapecut_status sc_device_clear(const sc_device *device, void *memory, size_t bytes) {

@@ -14,12 +14,16 @@ typedef struct {
     char arch[SC_WORD_BYTES];
     char driver_version[64];
     uint32_t sm_count, warp_width, shared_bytes_per_block, bandwidth_gbs;
+    uint32_t threads_per_sm, shared_bytes_per_sm; /* 0 if the driver does not say */
     uint64_t cache_bytes, memory_bytes;
+    char unsupported[80]; /* empty, or which GPUs of its vendor are supported, since this one is not */
 } sc_device;
 
 /* A kernel that is ready to launch. */
 typedef struct {
     void *module, *function;
+    int refusal; /* after a load that failed: the driver's error, if other code of the same kernel might load
+                  */
 } sc_function;
 
 typedef struct {
@@ -95,6 +99,10 @@ shapecut_status sc_device_check_waitable(const sc_device *device, void *stream, 
 
 /* For drivers: sets the message for a call that gave this error code. CUDA and HIP number theirs alike. */
 shapecut_status sc_driver_failure(const char *vendor, const char *call, const char *text, int code);
+
+/* For drivers: the error of loading a module, if it says that this code does not suit the driver or the GPU;
+ * or else 0. */
+int sc_driver_refusal(int code);
 
 /* For drivers: fills a table of function pointers from a shared library, or names what is missing. */
 typedef struct {

@@ -123,6 +123,12 @@ static shapecut_status describe_sizes(sc_device *device) {
     return SHAPECUT_OK;
 }
 
+/* The kernels need CDNA's matrix instructions for bf16, and its waves of 64 lanes. */
+static bool is_supported(const char *arch) {
+    return strncmp(arch, "gfx", strlen("gfx")) != 0 || strcmp(arch, "gfx90a") == 0 ||
+           strcmp(arch, "gfx942") == 0 || strcmp(arch, "gfx950") == 0;
+}
+
 static shapecut_status describe(sc_device *device) {
     sc_hip_properties properties = {0};
     size_t memory = 0;
@@ -138,6 +144,9 @@ static shapecut_status describe(sc_device *device) {
     snprintf(device->driver_version, sizeof device->driver_version, "hip %d.%d.%d", version / 10000000,
              version / 100000 % 100, version % 100000);
     device->memory_bytes = memory;
+    if (!is_supported(device->arch))
+        snprintf(device->unsupported, sizeof device->unsupported,
+                 "of AMD's GPUs, gfx90a, gfx942 and gfx950 are");
     return describe_sizes(device);
 }
 
@@ -158,7 +167,9 @@ static shapecut_status hip_open(int index, sc_device *device) {
 static void hip_close(sc_device *) {}
 
 static shapecut_status load_function(const sc_binary *binary, const sc_rule *rule, sc_function *function) {
-    SC_TRY(CALL(hipModuleLoadData, &function->module, binary->data));
+    const int result = hip.hipModuleLoadData(&function->module, binary->data);
+    function->refusal = sc_driver_refusal(result);
+    SC_TRY(check(result, "hipModuleLoadData"));
     const shapecut_status status =
         CALL(hipModuleGetFunction, &function->function, function->module, rule->entry);
     if (status != SHAPECUT_OK)

@@ -4,6 +4,7 @@
 #define SC_PACK_H
 
 #include "runtime/base/format.h"
+#include "runtime/pack/binary.h"
 #include "runtime/schema/launch.h"
 #include "runtime/schema/problem.h"
 
@@ -23,11 +24,6 @@ typedef enum { SC_KERNEL_RULE, SC_PROGRAM_RULE } sc_rule_kind;
 
 /* Where a rule's parameters came from. */
 typedef enum { SC_TUNED, SC_SPECIALISED, SC_GENERAL, SC_ORIGIN_COUNT } sc_origin;
-
-typedef struct {
-    const void *data; /* followed by a NUL, for PTX */
-    size_t bytes;
-} sc_binary;
 
 typedef struct {
     sc_problem problem;

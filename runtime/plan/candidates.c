@@ -45,7 +45,7 @@ static void consult(shapecut_oracle oracle, void *state, sc_candidates *candidat
             .batch = rule->origin == SC_GENERAL ? 0 : sc_problem_number(&rule->problem, "batch"),
             .microseconds = (double)rule->nanoseconds / 1e3,
         };
-        if (!sc_candidates_objects(candidates, rule, NULL, NULL))
+        if (!sc_candidates_objects(candidates, candidates->items[i].kernel, NULL, NULL))
             candidates->items[i].score = oracle(state, problem.text, &candidate);
     }
 }
@@ -71,7 +71,7 @@ static void sort(sc_candidates *candidates) {
 
 shapecut_status sc_candidates_make(shapecut_context *context, const sc_problem *problem,
                                    const shapecut_selection *selection, sc_candidates *candidates) {
-    *candidates = (sc_candidates){.device = &context->device};
+    *candidates = (sc_candidates){.device = &context->device, .has_kernels = sc_context_has_kernels(context)};
     shapecut_selection wishes = {0};
     if (selection)
         SC_TRY(SC_READ_SIZED(shapecut_selection, kernel, selection, &wishes));
@@ -150,11 +150,14 @@ static bool demands_object(const sc_candidates *candidates, const sc_rule *rule,
     return false;
 }
 
-bool sc_candidates_objects(const sc_candidates *candidates, const sc_rule *rule, const sc_override *forced,
-                           sc_reason *why) {
+bool sc_candidates_objects(const sc_candidates *candidates, const sc_kernel *kernel,
+                           const sc_override *forced, sc_reason *why) {
     const sc_device *device = candidates->device;
+    const sc_rule *rule = kernel->rule;
     if (!sc_rule_runs_on(rule, device))
         return object(why, "code for %s does not run on %s", rule->arch, device->arch);
+    if (kernel->refusal)
+        return object(why, "the driver has refused its code, with error %d", kernel->refusal);
     if (rule->launch.shared_bytes > device->shared_bytes_per_block)
         return object(why, "it needs %" PRIu32 " bytes of shared memory, and a block has %" PRIu32,
                       rule->launch.shared_bytes, device->shared_bytes_per_block);

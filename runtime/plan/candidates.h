@@ -23,6 +23,7 @@ typedef struct {
     bool one_kernel;         /* two kernels would sum in two orders, so a plan may hold only one */
     sc_scored_kernel *items; /* best first, and with those that cannot serve */
     size_t count;
+    bool has_kernels;     /* some pack has code for the device, of whatever op */
     const sc_pack *newer; /* a pack some of whose rules were passed over, or NULL */
 } sc_candidates;
 
@@ -35,9 +36,9 @@ typedef struct {
     char text[512];
 } sc_reason;
 
-/* Whether the rule has no place in a plan under `forced`. That and `why` may be NULL. */
-bool sc_candidates_objects(const sc_candidates *candidates, const sc_rule *rule, const sc_override *forced,
-                           sc_reason *why);
+/* Whether the kernel has no place in a plan under `forced`. That and `why` may be NULL. */
+bool sc_candidates_objects(const sc_candidates *candidates, const sc_kernel *kernel,
+                           const sc_override *forced, sc_reason *why);
 
 /* Whether a guard on a value that is known at this stage fails. `why` may be NULL. */
 bool sc_guards_object(const sc_rule *rule, const sc_values *values, sc_stage known, sc_reason *why);

@@ -17,6 +17,7 @@ static void free_shelf(const sc_device *device, sc_shelf *shelf) {
         if (shelf->kernels[i].label) {
             device->driver->unload(device, &shelf->kernels[i].function);
             free(shelf->kernels[i].label);
+            free(shelf->kernels[i].expanded);
         }
     free(shelf->kernels);
     sc_pack_free(&shelf->pack);
@@ -256,6 +257,27 @@ shapecut_status shapecut_format_bytes(shapecut_context *context, const char *for
     return SHAPECUT_OK;
 }
 
+bool sc_context_has_kernels(shapecut_context *context) {
+    bool found = false;
+    pthread_mutex_lock(&context->lock);
+    for (const sc_shelf *shelf = context->newest; shelf; shelf = shelf->older)
+        for (uint32_t i = 0; !found && !shelf->retired && i < shelf->pack.rule_count; i++)
+            found = sc_rule_runs_on(&shelf->pack.rules[i], &context->device);
+    pthread_mutex_unlock(&context->lock);
+    return found;
+}
+
+static shapecut_status load_code(const sc_device *device, sc_kernel *kernel) {
+    sc_binary code;
+    SC_TRY(sc_binary_expand(kernel->binary, &code, &kernel->expanded));
+    const shapecut_status status = device->driver->load(device, &code, kernel->rule, &kernel->function);
+    if (status != SHAPECUT_OK) {
+        kernel->refusal = kernel->function.refusal;
+        free(kernel->expanded);
+    }
+    return status;
+}
+
 shapecut_status sc_context_load(const shapecut_context *context, sc_kernel *kernel) {
     if (kernel->label)
         return SHAPECUT_OK;
@@ -264,8 +286,7 @@ shapecut_status sc_context_load(const shapecut_context *context, sc_kernel *kern
     if (asprintf(&label, "%s (%s)", kernel->rule->variant, sc_tier_name(sc_rule_tier(kernel->rule, device))) <
         0)
         return sc_no_memory();
-    const shapecut_status status =
-        device->driver->load(device, kernel->binary, kernel->rule, &kernel->function);
+    const shapecut_status status = load_code(device, kernel);
     if (status != SHAPECUT_OK) {
         free(label);
         return sc_fail_at(status, "loading %s for %s", kernel->rule->variant, kernel->rule->arch);

@@ -8,13 +8,16 @@
 #include "runtime/schema/signature.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* A rule of a pack, and its kernel once a plan has asked for it. */
 typedef struct {
     const sc_rule *rule;
     const sc_binary *binary;
+    void *expanded; /* the code, if the binary is compressed; HIP may read it after loading it */
     sc_function function;
-    char *label; /* for shapecut_run_kernel; set when the kernel is loaded */
+    char *label;        /* for shapecut_run_kernel; set when the kernel is loaded */
+    atomic_int refusal; /* the driver's error, once it has said that the code does not suit it or the GPU */
 } sc_kernel;
 
 typedef struct sc_shelf {
@@ -47,6 +50,9 @@ shapecut_status sc_context_type(shapecut_context *context, const char *key, cons
                                 sc_format *format);
 shapecut_status sc_context_signature(shapecut_context *context, const sc_problem *problem,
                                      sc_signature *signature);
+
+/* Whether any of its packs has code that runs on its device. */
+bool sc_context_has_kernels(shapecut_context *context);
 
 /* Needs the lock. */
 shapecut_status sc_context_load(const shapecut_context *context, sc_kernel *kernel);

@@ -53,7 +53,7 @@ static void print_loser(const report *to, const sc_scored_kernel *loser) {
     const sc_rule *rule = loser->kernel->rule;
     sc_reason objection;
     const char *why = objection.text;
-    if (!sc_candidates_objects(to->candidates, rule, to->forced, &objection) &&
+    if (!sc_candidates_objects(to->candidates, loser->kernel, to->forced, &objection) &&
         !sc_guards_object(rule, &to->values, SC_AT_LAUNCH, &objection))
         why = !sc_rule_suits_sizes(rule, &to->values) ? "it was made for twice as many rows, or more"
               : to->winner                            ? why_outranked(to, loser)

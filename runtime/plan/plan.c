@@ -34,7 +34,9 @@ static void say_no_kernel(const shapecut_plan *plan, const sc_override *forced, 
                  plan->demands.require_tuned ? "tuned " : "",
                  objective == SHAPECUT_FASTEST ? "" : sc_objective_name(objective),
                  objective == SHAPECUT_FASTEST ? "" : " ", what, device->name);
-    if (forced)
+    if (*device->unsupported)
+        sc_set_error("%s (%s) is not supported; %s", device->name, device->arch, device->unsupported);
+    else if (forced)
         sc_set_error("%s that is '%s', which %s forces", shapecut_last_error(), forced->kernel,
                      forced->source);
     else if (plan->demands.require_tuned)
@@ -46,13 +48,36 @@ static void say_no_kernel(const shapecut_plan *plan, const sc_override *forced, 
 
 #define no_kernel(...) (say_no_kernel(__VA_ARGS__), SHAPECUT_ERROR_UNSUPPORTED)
 
+/* Adds to the message of a plan that has no kernel what may lie behind that. */
+static shapecut_status explain_absence(const sc_candidates *candidates) {
+    if (candidates->newer)
+        sc_set_error("%s, or upgrade the library, which has passed over rules of a pack: %s",
+                     shapecut_last_error(), candidates->newer->unknown);
+    else if (!candidates->has_kernels && !*candidates->device->unsupported && sc_builtin_pack_bytes)
+        sc_set_error(
+            "%s. No kernel at all was loaded for this device. To have the library hold some, build it "
+            "again with a compiler for %s (NVRTC for NVIDIA's GPUs, clang for AMD's), and with that "
+            "architecture in SHAPECUT_GENERAL_ARCHS",
+            shapecut_last_error(), candidates->device->arch);
+    for (size_t i = 0; i < candidates->count; i++) {
+        const sc_kernel *kernel = candidates->items[i].kernel;
+        if (kernel->refusal)
+            return sc_fail(
+                SHAPECUT_ERROR_DRIVER,
+                "%s. The driver has refused the code for %s with error %d, and may be older than the "
+                "compiler that made it",
+                shapecut_last_error(), kernel->rule->arch, kernel->refusal);
+    }
+    return SHAPECUT_ERROR_UNSUPPORTED;
+}
+
 /* Adds the kernels for the launches that `forced` governs, or with NULL for those that no override does. */
 static shapecut_status add_attempts(const sc_candidates *candidates, const sc_override *forced,
                                     shapecut_plan *plan) {
     const size_t first = plan->attempt_count;
     for (size_t i = 0; i < candidates->count; i++) {
         sc_kernel *kernel = candidates->items[i].kernel;
-        bool needed = !sc_candidates_objects(candidates, kernel->rule, forced, NULL);
+        bool needed = !sc_candidates_objects(candidates, kernel, forced, NULL);
         for (size_t j = first; needed && j < plan->attempt_count; j++)
             needed = !candidates->one_kernel && !shadows(plan->attempts[j].kernel->rule, kernel->rule);
         if (needed)
@@ -62,10 +87,7 @@ static shapecut_status add_attempts(const sc_candidates *candidates, const sc_ov
     if (plan->attempt_count > first)
         return SHAPECUT_OK;
     say_no_kernel(plan, forced, "it");
-    if (candidates->newer)
-        sc_set_error("%s, or upgrade the library, which has passed over rules of a pack: %s",
-                     shapecut_last_error(), candidates->newer->unknown);
-    return SHAPECUT_ERROR_UNSUPPORTED;
+    return explain_absence(candidates);
 }
 
 static shapecut_status fill_outline(const sc_candidates *candidates, shapecut_plan *plan) {
@@ -96,12 +118,27 @@ shapecut_status sc_plan_outline(const sc_candidates *candidates, shapecut_plan *
     return status;
 }
 
-static shapecut_status load_kernels(shapecut_context *context, const shapecut_plan *plan) {
+static shapecut_status load_kernels(shapecut_context *context, const shapecut_plan *plan, bool *refused) {
     shapecut_status status = SHAPECUT_OK;
     pthread_mutex_lock(&context->lock);
-    for (size_t i = 0; status == SHAPECUT_OK && i < plan->attempt_count; i++)
+    for (size_t i = 0; status == SHAPECUT_OK && i < plan->attempt_count; i++) {
         status = sc_context_load(context, plan->attempts[i].kernel);
+        *refused = status != SHAPECUT_OK && plan->attempts[i].kernel->refusal;
+    }
     pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+/* A kernel whose code the driver refuses is no candidate from then on, so the next ones take its place. */
+static shapecut_status outline_and_load(shapecut_context *context, const sc_candidates *candidates,
+                                        shapecut_plan **plan) {
+    shapecut_status status = SHAPECUT_OK;
+    for (bool refused = true; refused;) {
+        shapecut_plan_destroy(*plan);
+        SC_TRY(sc_plan_outline(candidates, plan));
+        refused = false;
+        status = load_kernels(context, *plan, &refused);
+    }
     return status;
 }
 
@@ -115,9 +152,7 @@ shapecut_status sc_plan_create(shapecut_context *context, sc_problem *problem,
     sc_candidates candidates;
     shapecut_status status = sc_candidates_make(context, problem, selection, &candidates);
     if (status == SHAPECUT_OK)
-        status = sc_plan_outline(&candidates, plan);
-    if (status == SHAPECUT_OK)
-        status = load_kernels(context, *plan);
+        status = outline_and_load(context, &candidates, plan);
     if (status == SHAPECUT_OK)
         status = sc_untuned_log_watch(problem, &(*plan)->sighting);
     sc_candidates_free(&candidates);

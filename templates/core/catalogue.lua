@@ -110,6 +110,7 @@ local find_target = util.memoise(function(name)
     local target = load("targets", name, { "vendor", "language", "arch", "sm_count", "warp_width", "threads_per_sm",
         "shared_bytes_per_sm", "shared_bytes_per_block", "features" }, {
         device = name, stands_for = false, cache_bytes = 0, memory_bytes = 0, bandwidth_gbs = 0,
+        tma_by_default = true, flushes_f16 = false,
     })
     needs.check_features(("targets/%s.lua"):format(name), target.features)
     return target

@@ -16,13 +16,17 @@ end
 
 -- A value that the code never reads is no argument, and one that is a constant becomes a guard as well.
 local function describe_values(op, job, code, launch)
-    local used = {}
+    local used, is_read, _, at = {}, {}, code:find("call.", 1, true)
+    while at do
+        is_read[code:match("^[%w_]*", at + 1)] = true
+        _, at = code:find("call.", at, true)
+    end
     launch.arguments = {}
     for _, value in ipairs(op.values(job)) do
         if value.constant then
             table.insert(launch.guards, { value.name, equals = value.constant })
         end
-        if code:find("call%." .. value.name .. "%f[^%w_]") then
+        if is_read[value.name] then
             used[#used + 1] = value
             launch.arguments[#launch.arguments + 1] = not value.constant and value or nil
         end

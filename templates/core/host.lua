@@ -286,6 +286,7 @@ function host.generals(brief)
                 pattern = general.pattern, variant = variant.spell(family, general.parameters),
                 guards = emit.guards(general.when or {}), priority = general.priority, place = #list,
                 tags = spell_tags(family, { general }), built_in = is_built_in(general, on_request),
+                off_path = general.off_path or false,
             }
         end
     end

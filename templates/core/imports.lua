@@ -46,12 +46,12 @@ local function open(scope)
 end
 
 -- A word after a dot is a field, or part of an instruction's name.
-local function with_new_identifiers(text)
+local with_new_identifiers = util.memoise_recent(function(text)
     return (text:gsub("[^\n]+", function(line)
         local comment = line:find("//", 1, true) or #line + 1
         return line:sub(1, comment - 1):gsub("[%w_.]+", aliases.identifiers) .. line:sub(comment)
     end))
-end
+end, 256)
 
 local function defines_any(paragraph, by_name)
     for _, name in ipairs(paragraph.names) do

@@ -3,6 +3,8 @@
 -- Primitives and pieces are written as paragraphs, with blank lines between them and none inside. A paragraph
 -- that defines a DEVICE function, a struct or constants is kept if the kernel mentions one of its names, directly
 -- or through another paragraph. Any other paragraph is always kept, unless it is only a comment.
+local util = require("core.util")
+
 local library = {}
 
 ---@class Paragraph
@@ -45,19 +47,31 @@ local function prototype_of(code)
     return signature
 end
 
+-- Most texts come again in kernel after kernel, and reading them is half the work of generating one.
+local describe = util.memoise_recent(function(text)
+    local code = without_comments(text)
+    local names = names_in(code)
+    return code:find("%S") ~= nil and {
+        text = text, names = names, mentions = mentions_in(code), prototype = #names == 1 and prototype_of(code),
+    }
+end, 4096)
+
+local mentions_in_text = util.memoise_recent(function(text)
+    return mentions_in(without_comments(text))
+end, 8)
+
 ---@param text string
 ---@param file string for messages
 ---@return Paragraph[]
 function library.split(text, file)
     local paragraphs = {}
-    for paragraph in (text .. "\n\n"):gmatch("\n*(.-)\n\n") do
-        local code = without_comments(paragraph)
-        if code:match("%S") then
-            local names = names_in(code)
-            table.insert(paragraphs, {
-                text = paragraph, file = file, names = names, mentions = mentions_in(code), prototype = #names == 1 and prototype_of(code),
-            })
-        end
+    local first = text:find("[^\n]")
+    text = text .. "\n\n"
+    while first do
+        local gap = text:find("\n\n", first, true)
+        local described = describe(text:sub(first, gap - 1))
+        paragraphs[#paragraphs + 1] = described and merge(described, { file = file }) or nil
+        first = text:find("[^\n]", gap)
     end
     return paragraphs
 end
@@ -103,7 +117,7 @@ local function gather(paragraphs, user, mentions_of)
         end
     end
     local needed, seen, ordered = {}, {}, {}
-    for _, name in ipairs(mentions_in(without_comments(user))) do
+    for _, name in ipairs(mentions_in_text(user)) do
         visit(by_name[name], needed, {})
     end
     for _, paragraph in ipairs(paragraphs) do
@@ -144,8 +158,8 @@ local function without_defaults(paragraph)
 end
 
 local function calls_any(paragraph, functions)
-    for name in pairs(functions) do
-        if without_comments(paragraph.text):find("%f[%w_]" .. name .. "%s*[(<]") then
+    for _, name in ipairs(paragraph.mentions) do
+        if functions[name] and without_comments(paragraph.text):find("%f[%w_]" .. name .. "%s*[(<]") then
             return true
         end
     end

@@ -31,10 +31,10 @@ local function search(name)
     end
     local version = nvidia_version(name)
     local older = version and latest_before(version)
-    -- No NVIDIA GPU with these features has a smaller SM than this.
+    -- No NVIDIA GPU with these features has a smaller SM than this. PTX may meet sm_120, whose TMA wants other code.
     return older and merge(older, {
         name = name, arch = name, device = name, threads_per_sm = 1536, shared_bytes_per_sm = 100 << 10,
-        shared_bytes_per_block = 99 << 10,
+        shared_bytes_per_block = 99 << 10, tma_by_default = not name:match("^compute_"),
     })
 end
 
@@ -68,7 +68,7 @@ function target.complete(brief)
         whole.has[feature] = not needs.left_out[feature]
     end
     -- Only sm_90's own machine code can hold wgmma, so no description lists it.
-    whole.has.wgmma = whole.arch == "sm_90" and whole.has.bulk_copy and not needs.left_out.wgmma
+    whole.has.wgmma = (whole.stands_for or whole.arch) == "sm_90" and whole.has.bulk_copy and not needs.left_out.wgmma
     -- On sm_120, a TMA copy that might go to another block compiles to a subroutine call, and not to one instruction.
     whole.has.multicast = whole.has.bulk_copy and not whole.arch:match("_12%d$")
     util.strict(whole.has)

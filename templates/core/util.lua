@@ -133,4 +133,22 @@ function util.memoise(compute)
     end
 end
 
+---As `memoise`, for arguments that are too many to keep: it forgets them all once it has `most`.
+---@generic T
+---@param compute fun(key: string): T
+---@param most integer
+---@return fun(key: string): T
+function util.memoise_recent(compute, most)
+    local known, count = {}, 0
+    return function(key)
+        if known[key] == nil then
+            if count == most then
+                known, count = {}, 0
+            end
+            known[key], count = compute(key), count + 1
+        end
+        return known[key]
+    end
+end
+
 return util

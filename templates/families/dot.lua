@@ -159,6 +159,7 @@ function dot.generals(target)
             add(kind.pattern, 1, {}, { batch = 8, rows = 4, depth = 2 })
         end
         add(kind.pattern, 0, {}, { batch = kind.format.blocked and 1 or 4, rows = 2, depth = 1, aligned = 0 })
+        list[#list].off_path = true
     end
     return list
 end

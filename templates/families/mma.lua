@@ -286,6 +286,7 @@ function mma.generals(target)
         elseif kind.repacked and kind.dtype == "bf16" and target.warp_width == 32 then
             local single = { { "batch", most = 1 } }
             add(kind.with("norm=* glu=* rounding=stepwise"), 20, single, { batch = 1, rows = 16, warps = 8, depth = 1 })
+            list[#list].built_in = kind.is_common
         end
     end
     return list

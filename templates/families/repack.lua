@@ -34,7 +34,8 @@ function family.generals()
     local list = {}
     for _, format in ipairs(catalogue.formats()) do
         if repack.applies(format) then
-            table.insert(list, { pattern = "repack n=* k=* weights=" .. format.name, priority = 0, parameters = { warps = 4 } })
+            local pattern = "repack n=* k=* weights=" .. format.name
+            table.insert(list, { pattern = pattern, priority = 0, parameters = { warps = 4 }, off_path = true })
         end
     end
     return list

@@ -279,7 +279,7 @@ function staged.generals(target)
             })
         end
         -- Without TMA, large batches are this family's. Taller blocks read less x, and one pass over the weights serves 64 rows.
-        if not kind.format.codes and target.warp_width == 32 and not target.has.bulk_copy then
+        if not kind.format.codes and target.warp_width == 32 and not (target.has.bulk_copy and target.tma_by_default) then
             local tall, common = { "n", least = 40 * target.sm_count }, { row_warps = 2, k_warps = 2, chunks = 2 }
             local tall_stages = target.shared_bytes_per_block >= 128 << 10 and 3 or 2
             add({ { "batch", least = 33 }, tall }, merge(common, { batch = 64, warp_tiles = 2, stages = tall_stages }), kind.bare)

@@ -11,6 +11,7 @@ typedef shapecut_status fuzz_harness(const char *data, size_t size); /* a NUL fo
 
 fuzz_harness fuzz_problem, fuzz_shapes, fuzz_overrides, fuzz_pack; /* problems.c */
 fuzz_harness fuzz_gguf, fuzz_safetensors, fuzz_config;             /* models.c */
+fuzz_harness fuzz_checkpoint;                                      /* models.c */
 fuzz_harness fuzz_tunings, fuzz_results;                           /* tables.c */
 fuzz_harness fuzz_program;                                         /* program.c */
 fuzz_harness fuzz_schema;                                          /* schema.c */

@@ -13,12 +13,11 @@ static const struct {
     const char *name;
     fuzz_harness *harness;
 } readers[] = {
-    {"config", fuzz_config},       {"gguf", fuzz_gguf},
-    {"overrides", fuzz_overrides}, {"pack", fuzz_pack},
-    {"problem", fuzz_problem},     {"program", fuzz_program},
-    {"results", fuzz_results},     {"safetensors", fuzz_safetensors},
-    {"schema", fuzz_schema},       {"shapes", fuzz_shapes},
-    {"template", fuzz_template},   {"tunings", fuzz_tunings},
+    {"checkpoint", fuzz_checkpoint}, {"config", fuzz_config},   {"gguf", fuzz_gguf},
+    {"overrides", fuzz_overrides},   {"pack", fuzz_pack},       {"problem", fuzz_problem},
+    {"program", fuzz_program},       {"results", fuzz_results}, {"safetensors", fuzz_safetensors},
+    {"schema", fuzz_schema},         {"shapes", fuzz_shapes},   {"template", fuzz_template},
+    {"tunings", fuzz_tunings},
 };
 
 static fuzz_harness *chosen;

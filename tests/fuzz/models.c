@@ -4,6 +4,7 @@
 #include "gen/shapes/model.h"
 #include "gen/step/model_step.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,12 +23,11 @@ static void make_step(sc_generator *generator, const char *path, const char *mix
 }
 
 /* The options follow from the length, so that the input is a plain file. */
-static shapecut_status list_model(const char *name, const char *data, size_t size) {
+static shapecut_status list_path(const char *path, size_t size) {
     static sc_generator *generator;
     if (!generator)
         fuzz_require(sc_generator_open(NULL, &generator) == SHAPECUT_OK, "the templates are there");
     const sc_model_options options = {.fuse = size & 1, .ranks = size & 2 ? 2 : 1};
-    const char *path = fuzz_write(name, data, size);
     make_step(generator, path, size & 4 ? "q4_k_m" : NULL);
     sc_shapes shapes = {0};
     sc_strings notes = {0};
@@ -39,6 +39,28 @@ static shapecut_status list_model(const char *name, const char *data, size_t siz
     sc_shapes_free(&shapes);
     sc_strings_free(&notes);
     return fuzz_outcome(status, path);
+}
+
+static shapecut_status list_model(const char *name, const char *data, size_t size) {
+    return list_path(fuzz_write(name, data, size), size);
+}
+
+/* A quantised checkpoint's folder. Form feeds part the input into the config, the header of the safetensors
+ * file, and the quantiser's own settings. A part that is empty makes no file. */
+shapecut_status fuzz_checkpoint(const char *data, size_t size) {
+    static const char *const names[] = {"config.json", "model.safetensors", "hf_quant_config.json"};
+    for (size_t i = 0; i < SC_COUNT(names); i++) {
+        const uint64_t length = strcspn(data, "\f");
+        sc_buffer file = {0};
+        sc_buffer_append(&file, &length, i == 1 ? sizeof length : 0);
+        sc_buffer_append(&file, data, length);
+        const char *path = fuzz_write(names[i], file.data, file.size);
+        if (!length)
+            remove(path);
+        sc_buffer_free(&file);
+        data += length + (data[length] != '\0');
+    }
+    return list_path(fuzz_folder(), size);
 }
 
 shapecut_status fuzz_gguf(const char *data, size_t size) {

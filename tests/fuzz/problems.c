@@ -66,6 +66,16 @@ static void explain_rules(shapecut_context *context) {
     }
 }
 
+static void expand_binaries(const sc_pack *pack) {
+    for (uint32_t i = 0; i < pack->binary_count && i < 4; i++) {
+        sc_binary code;
+        void *owned = NULL;
+        if (sc_binary_expand(&pack->binaries[i], &code, &owned) == SHAPECUT_OK)
+            fuzz_require(!((const char *)code.data)[code.bytes], "a NUL follows the code");
+        free(owned);
+    }
+}
+
 /* The size and the checksum are put right, or hardly any change would get past them. */
 shapecut_status fuzz_pack(const char *data, size_t size) {
     char *bytes = memcpy(sc_allocate(size, 1), data, size);
@@ -81,8 +91,10 @@ shapecut_status fuzz_pack(const char *data, size_t size) {
     shapecut_context *context = NULL;
     fuzz_require(sc_context_imagine(&device, &context) == SHAPECUT_OK, "a context opens");
     const shapecut_status status = shapecut_add_pack(context, bytes, size);
-    if (status == SHAPECUT_OK)
+    if (status == SHAPECUT_OK) {
         explain_rules(context);
+        expand_binaries(&context->newest->pack);
+    }
     shapecut_close(context);
     free(bytes);
     return status;

@@ -33,6 +33,12 @@ static sample open_sample(const char *target, const sc_strings *folders) {
     return made;
 }
 
+static void close_sample(sample *built) {
+    free(built->kernels.items);
+    sc_compiler_close(built->compiler);
+    sc_generator_close(built->generator);
+}
+
 static void submit(sample *to, const sc_problem *problem, const char *variant) {
     kernel *added = SC_PUSH(&to->kernels);
     added->name = test_text("%s, %s, %s", to->target.arch, sc_problem_spell(problem).text, variant);
@@ -142,9 +148,7 @@ static const char *spills_of(sample *built) {
         sc_buffer_free(&binary);
         sc_source_free(&each->source);
     }
-    free(built->kernels.items);
-    sc_compiler_close(built->compiler);
-    sc_generator_close(built->generator);
+    close_sample(built);
     return spills;
 }
 
@@ -187,6 +191,48 @@ TARGET_TEST(rtx5090, false)
 TARGET_TEST(mi250, false)
 TARGET_TEST(mi300x, true)
 TARGET_TEST(mi350x, false)
+
+/* The kernels with instructions that some release of NVRTC lacks, and one of each family. */
+static void check_release(const char *variable, const char *const *targets) {
+    if (!getenv(variable))
+        cr_skip_test("%s is not set, as scripts/test sets it", variable);
+    setenv("SHAPECUT_NVRTC", getenv(variable), 1);
+    for (; *targets; targets++) {
+        sample built = open_sample(*targets, NULL);
+        submit_defaults(&built, "linear n=1024 k=4096 batch=32 dtype=bf16 norm=rms rounding=stepwise", false);
+        submit_defaults(&built, "linear n=4096 k=4096 batch=1 dtype=bf16 weights=fp8 scales=row", false);
+        if (strcmp(*targets, "sm_90") == 0)
+            submit_generals(&built, false);
+        spills_of(&built); /* which are for the tests above to judge */
+    }
+}
+
+Test(cross_nvrtc, the_oldest_release_compiles) {
+    check_release("TEST_OLDEST_NVRTC",
+                  (const char *const[]){"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", NULL});
+}
+
+Test(cross_nvrtc, the_newest_release_compiles) {
+    check_release("TEST_NEWEST_NVRTC", (const char *const[]){"sm_80", "sm_90", "sm_103", "sm_121", NULL});
+}
+
+/* As the runtime offers it to a driver that is older than the compiler. */
+Test(cross_nvrtc, the_newest_release_s_ptx_assembles_as_that_of_the_oldest) {
+    if (!getenv("TEST_NEWEST_NVRTC") || !getenv("TEST_OLDEST_PTXAS"))
+        cr_skip_test("TEST_NEWEST_NVRTC and TEST_OLDEST_PTXAS are not set, as scripts/test sets them");
+    setenv("SHAPECUT_NVRTC", getenv("TEST_NEWEST_NVRTC"), 1);
+    sample built = open_sample("compute_90", NULL);
+    submit_generals(&built, false);
+    for (kernel *each = built.kernels.items; each < built.kernels.items + built.kernels.count; each++) {
+        sc_buffer ptx = {0};
+        ASSERT_OK(sc_job_finish(each->job, &ptx));
+        test_write("kernel.ptx", test_text(".version 8.0%s", strstr(ptx.data, "\n.target")));
+        ASSERT_EXIT(RUN(getenv("TEST_OLDEST_PTXAS"), "-O0", "-arch=sm_90", "kernel.ptx"), 0, "");
+        sc_buffer_free(&ptx);
+        sc_source_free(&each->source);
+    }
+    close_sample(&built);
+}
 
 Test(cross_targets, a_kernel_that_outgrows_its_registers_is_noticed) {
     test_write("own/families/dot.cu.in",

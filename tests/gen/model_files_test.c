@@ -65,6 +65,45 @@ Test(model_files, sharding_cuts_neither_a_head_nor_a_block) {
     ASSERT_EXIT(RUN_TOOL("shapes", "s", "--tp", "2"), 2, "number of attention heads");
 }
 
+/* As Gemma 4 has them: 16 heads of 256 with 8 for keys, and then 16 of 512 with 1. */
+Test(model_files, layers_may_differ_in_their_heads) {
+    static const char expected[] = "q_proj/k_proj,512,64,1,f16,,0,2\nq_proj/k_proj,256,64,1,f16,,0,2\n";
+    static const char *const configs[] = {
+        "'per_layer_config': {'01': {'num_key_value_heads': 1}}",
+        "'layer_types': ['sliding_attention', 'full_attention'], 'num_global_key_value_heads': 1",
+    };
+    test_write_safetensors("m/model.safetensors",
+                           TENSORS("l.0.attn.q_proj.weight F16 4096x64", "l.0.attn.k_proj.weight F16 2048x64",
+                                   "l.1.attn.q_proj.weight F16 8192x64",
+                                   "l.1.attn.k_proj.weight F16 512x64"));
+    for (size_t i = 0; i < SC_COUNT(configs); i++) {
+        char *config = test_text("{'text_config': {'num_attention_heads': 16, 'num_key_value_heads': 8, %s}}",
+                                 configs[i]);
+        for (char *quote = config; (quote = strchr(quote, '\''));)
+            *quote = '"';
+        test_write("m/config.json", config);
+        cr_expect_str_eq(SHAPES("m", "--tp", "16"), expected);
+    }
+    const sc_buffer gguf =
+        test_gguf_with_heads(16, (const uint32_t[]){8, 1, 0},
+                             TENSORS("blk.0.attn_q.weight 1 4096x64", "blk.0.attn_k.weight 1 2048x64",
+                                     "blk.1.attn_q.weight 1 8192x64", "blk.1.attn_k.weight 1 512x64"));
+    cr_expect_str_eq(SHAPES(test_write_bytes("m.gguf", gguf.data, gguf.size), "--tp", "16"), expected);
+}
+
+Test(model_files, what_only_looks_like_attention_is_left_whole_and_nothing_in_silence) {
+    test_write_safetensors("m/model.safetensors",
+                           TENSORS("l.0.self_attn.indexer.wk.weight F16 128x64",
+                                   "l.0.mha.in_proj_weight F16 192x64", "l.0.embed_proj.weight F16 32x64"));
+    test_write("m/config.json", "{\"num_attention_heads\": 64}");
+    const test_result result = TOOL_OK("shapes", "m", "--tp", "4");
+    ASSERT_CONTAINS(result.out, "\nwk,128,64,1,f16,,0,1\nembed_proj,32,64,");
+    ASSERT_CONTAINS(result.err, "left whole");
+    ASSERT_CONTAINS(result.err, "l.0.mha.in_proj_weight: skipped, as the name does not mark it");
+    test_write_gguf("m.gguf", 0, TENSORS("blk.0.attn_qkv.weight 1 768x64", "blk.0.ssm_out.weight 1 64x256"));
+    ASSERT_CONTAINS(SHAPES("m.gguf", "--tp", "2"), "qkv_proj,768,64,");
+}
+
 Test(model_files, an_unsupported_format_is_named_and_skipped) {
     test_write_gguf("m.gguf", 0,
                     TENSORS(ATTENTION, MLP, "blk.1.ffn_up.weight 19 768x512",

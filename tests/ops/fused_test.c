@@ -1,5 +1,5 @@
 /* `linear` with a norm, a gate and a residual, against float64. */
-#include "tests/support/product.h"
+#include "tests/support/kernels.h"
 
 #include <math.h>
 
@@ -86,6 +86,34 @@ DEVICE_TEST(fused, a_norm_in_f16_has_the_range_that_it_needs) {
             test_product_verify(&product);
             test_product_free(&product);
         }
+}
+
+/* x times the gain, in the unit of its high part, is subnormal in f16. */
+static const char *fault_of_a_small_norm_on_amd(void) {
+    test_device *device = test_device_open("cpu64");
+    const test_shape shape = strictly((test_shape){32, 256, 4, "f16", .norm = "rms"});
+    const char *variant = test_family_default(device, shape, "mma");
+    SPECIALISE(device, test_shape_spell(shape), "--no-general", "--variant", variant, "--templates",
+               test_scratch("own"));
+    test_product product = test_product_make(device, shape);
+    test_matrix_randomise(&product.x, 0.05);
+    test_product_run(&product);
+    const char *fault = test_product_fault(&product);
+    test_product_free(&product);
+    return fault;
+}
+
+Test(fused, a_norm_in_f16_is_right_where_the_matrix_instruction_flushes_subnormals) {
+    char *primitives = test_read(test_path("share/shapecut/templates/primitives/portable.cu.in"), NULL);
+    test_write("own/primitives/portable.cu.in", primitives);
+    const char *fault = fault_of_a_small_norm_on_amd();
+    cr_expect_null(fault, "%s", fault);
+
+    const char *guard = strstr(primitives, "target.flushes_f16");
+    cr_assert(guard);
+    test_write("own/primitives/portable.cu.in",
+               test_text("%.*snot %s", (int)(guard - primitives), primitives, guard));
+    cr_expect(fault_of_a_small_norm_on_amd(), "the emulator does not flush as gfx90a does");
 }
 
 Test(fused, operands_that_disagree_with_the_plan_are_refused) {

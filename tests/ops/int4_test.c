@@ -27,15 +27,12 @@ static const char *const rounded_products[] = {
 };
 
 static void check_default_of(const char *family, const char *problem) {
-    const char *templates = test_source_path("tests/fixtures/tma");
-    const char *variants =
-        TOOL_OK("gen", problem, "--arch", "cpu", "--templates", templates, "--all", "--list").out;
+    const char *variants = TOOL_OK("gen", problem, "--arch", "cpu", "--all", "--list").out;
     const char *first = strstr(test_text("\n%s", variants), test_text("\n%s ", family));
     cr_assert(first, "%s does not serve %s", family, problem);
     const char *variant = test_text("%.*s", (int)strcspn(first + 1, "\n"), first + 1);
-    ASSERT_CONTAINS(
-        TOOL_OK("check", problem, "--device", "cpu", "--templates", templates, "--variant", variant).err,
-        "1 of 1 kernels are right");
+    ASSERT_CONTAINS(TOOL_OK("check", problem, "--device", "cpu", "--variant", variant).err,
+                    "1 of 1 kernels are right");
 }
 
 static void check_family(const char *family) {
@@ -55,9 +52,9 @@ Test(int4, staged_is_right) {
     check_family("staged");
 }
 
-Test(int4, tma_is_right) {
+Test(int4, wgmma_is_right) {
     for (size_t i = 0; i < SC_COUNT(rounded_products); i++)
-        check_default_of("tma", test_text("linear n=64 k=512 batch=12 %s", rounded_products[i]));
+        check_default_of("wgmma", test_text("linear n=64 k=512 batch=12 %s", rounded_products[i]));
 }
 
 static void check_other_ops(const char *device) {

@@ -83,12 +83,10 @@ typedef struct {
 } product_case;
 
 static void check_products(const test_device *device, const product_case *cases, size_t count) {
-    const char *templates = device->is_gpu ? test_scratch("") : test_source_path("tests/fixtures/tma");
     for (const product_case *own = cases; own < cases + count; own++) {
         /* The sizes leave a block's rows, and its stages of k, partly idle. */
         const char *problem = test_text("linear n=48 k=768 weights=q4_1 %s", own->keys);
-        TOOL_OK("check", problem, "--device", device->name, "--variant", own->variant, "--templates",
-                templates, "--set",
+        TOOL_OK("check", problem, "--device", device->name, "--variant", own->variant, "--set",
                 test_text("weights=%s", test_is_thorough(device) ? ALL_FORMATS : own->sample));
     }
 }
@@ -107,27 +105,17 @@ DEVICE_TEST(requested_formats, the_families_that_keep_the_codes_exact) {
     check_products(device, cases, SC_COUNT(cases));
 }
 
-static void check_rounding_family(const test_device *device, const char *family) {
-    const char *variant = test_text(
-        "%s batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=32 slices=4",
-        family);
+DEVICE_TEST(requested_formats, the_family_that_rounds_the_weights) {
+    if (device->is_gpu && strcmp(device->arch, "sm_90") != 0)
+        cr_skip_test("needs sm_90");
+    static const char variant[] = "wgmma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 "
+                                  "row_blocks=1 rows=32 slices=4";
     const product_case cases[] = {
         {"batch=9 dtype=bf16 layout=repacked", variant, "q4_1,iq4_nl,nvfp4,iq3_xxs"},
         {"batch=9 dtype=bf16 residual=1 rounding=stepwise", variant, "iq4_xs,iq2_xs"},
         {"batch=5 dtype=f16 layout=repacked rounding=stepwise", variant, "q2_k"},
     };
     check_products(device, cases, SC_COUNT(cases));
-}
-
-Test(requested_formats, the_family_that_rounds_the_weights) {
-    check_rounding_family(test_device_find("cpu"), "tma");
-}
-
-Test(gpu_requested_formats, the_family_that_rounds_the_weights) {
-    const test_device *device = test_device_find("cuda");
-    if (strcmp(device->arch, "sm_90") != 0)
-        cr_skip_test("needs sm_90");
-    check_rounding_family(device, "wgmma");
 }
 
 /* Users store repacked weights, so these hashes must never change. Each format deals its bytes in another

@@ -32,10 +32,8 @@ DEVICE_TEST(stepwise, every_kernel_is_at_least_as_accurate_as_an_unfused_model) 
 }
 
 /* The shape in repacked q4_k and a sample of the other formats, each with the default of the family that
- * rounds quantised weights. The emulator is given TMA for that. */
+ * rounds quantised weights. */
 static test_shapes with_rounded_weights(const test_device *device, test_shape shape, size_t sample) {
-    if (!device->is_gpu)
-        test_use_templates(test_source_path("tests/fixtures/tma"));
     shape.n = 256;
     shape.k = 1024;
     shape.batch = 24;

@@ -4,6 +4,9 @@
 
 #include "gen/lua/generator.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+
 static const char *default_of(const char *problem, const char *arch) {
     return TOOL_OK("gen", problem, "--arch", arch, "--no-shipped", "--list").out;
 }
@@ -11,9 +14,9 @@ static const char *default_of(const char *problem, const char *arch) {
 Test(wgmma, serves_large_batches_on_hopper_alone) {
     const char *problem = "linear n=4096 k=4096 batch=32 dtype=bf16";
     ASSERT_CONTAINS(default_of(problem, "sm_90"), "wgmma ");
-    static const char *const others[][2] = {{"compute_90", "tma "}, {"sm_100", "tma "},
-                                            {"sm_120", "tma "},     {"sm_80", "staged "},
-                                            {"gfx942", "staged "},  {"cpu", "staged "}};
+    static const char *const others[][2] = {{"compute_90", "staged "}, {"sm_100", "tma "},
+                                            {"sm_120", "tma "},        {"sm_80", "staged "},
+                                            {"gfx942", "staged "},     {"cpu", "staged "}};
     for (size_t i = 0; i < SC_COUNT(others); i++)
         ASSERT_CONTAINS(default_of(problem, others[i][0]), others[i][1]);
     const char *without = TOOL_OK("gen", problem, "--arch", "sm_90", "--without", "wgmma", "--list").out;
@@ -94,7 +97,7 @@ Test(wgmma, the_emulator_runs_the_same_pipeline_with_mma_sync) {
     };
     for (size_t i = 0; i < SC_COUNT(cases); i++)
         TOOL_OK("check", test_text("linear rounding=stepwise %s", cases[i][0]), "--device", "cpu",
-                "--templates", test_source_path("tests/fixtures/tma"), "--variant",
+                "--without", "wgmma", "--variant",
                 test_text("tma batch_blocks=1 early=0 prefetch=0 resident=3 row_blocks=1 %s", cases[i][1]));
 }
 
@@ -105,9 +108,58 @@ Test(wgmma, the_emulator_runs_the_same_pipeline_with_mma_sync) {
 
 Test(wgmma, a_norm_that_rounds_once_multiplies_by_both_parts_of_x) {
     ASSERT_CONTAINS(TOOL_OK("check", NORMS_THAT_ROUND_ONCE, "--device", "cpu", "--templates",
-                            test_source_path("tests/fixtures/tma"))
+                            test_source_path("tests/fixtures/hopper"))
                         .out,
-                    ": tma ");
+                    ": wgmma ");
+}
+
+static int64_t number_in(const char *text, const char *key) {
+    return strtol(strstr(text, key) + strlen(key), NULL, 10);
+}
+
+/* Each keeps its variant, its k and its types, and has only the rows of one cluster. */
+Test(wgmma, the_emulator_runs_the_shipped_winners) {
+    enum { SAMPLE = 40 };
+    char *rows = test_read(test_path("share/shapecut/tunings/h100.tsv"), NULL);
+    size_t seen = 0, checked = 0;
+    while (rows) {
+        char *row = strsep(&rows, "\n");
+        const char *problem = strsep(&row, "\t"), *variant = strsep(&row, "\t");
+        if (!variant || strncmp(variant, "wgmma ", strlen("wgmma ")) != 0 ||
+            (seen++ % SAMPLE && !getenv("TEST_THOROUGH")))
+            continue;
+        const int64_t n = (number_in(variant, " rows=") * number_in(variant, " row_blocks=") + 15) / 16 * 16;
+        TOOL_OK("check", problem, "--set", test_text("n=%" PRId64, n), "--device", "cpu", "--variant",
+                variant);
+        checked++;
+    }
+    cr_expect_geq(checked, 10);
+}
+
+Test(wgmma, the_emulator_runs_the_general_kernels) {
+    const char *out =
+        TOOL_OK("check", "--general", "--device", "cpu", "--templates",
+                test_source_path("tests/fixtures/hopper"), "linear n=200 k=128 batch=70 dtype=bf16")
+            .out;
+    ASSERT_CONTAINS(out, ": wgmma ");
+}
+
+/* On a GPU such faults show only now and then. */
+Test(wgmma, the_emulator_finds_a_missing_wait_or_fence) {
+    static const char *const lines[] = {"    wgmma_wait<0>();\n%     else\n    const u8 *weights",
+                                        "    wgmma_fence();\n    UNROLL for (int step = 0"};
+    for (size_t i = 0; i < SC_COUNT(lines); i++) {
+        char *text = test_read(test_path("share/shapecut/templates/families/wgmma.cu.in"), NULL);
+        char *line = strstr(text, lines[i]);
+        cr_assert(line, "the template no longer has %s", lines[i]);
+        line[0] = line[1] = '/';
+        test_write("own/families/wgmma.cu.in", text);
+        ASSERT_EXIT(RUN_TOOL("check", "linear n=64 k=256 batch=32 dtype=bf16", "--device", "cpu",
+                             "--templates", "own", "--variant",
+                             "wgmma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 "
+                             "row_blocks=1 rows=64 slices=2"),
+                    1, "1 of 1 kernels failed");
+    }
 }
 
 static void need_hopper(void) {

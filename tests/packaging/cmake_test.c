@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -143,6 +144,20 @@ Test(cmake, wrong_calls_are_refused_when_configuring) {
                                                faults[i][0]));
         ASSERT_EXIT(RUN("cmake", "-G", "Ninja", "-B", "build", prefix), 1, faults[i][1]);
     }
+}
+
+Test(cmake, the_gpus_of_the_machine_are_found_when_configuring) {
+    need_build_tools();
+    chmod(test_write("bin/nvidia-smi", "#!/bin/sh\nprintf '12.0\\n8.0\\n12.0\\n7.5\\n'\n"), 0700);
+    chmod(test_write("bin/rocm_agent_enumerator", "#!/bin/sh\nprintf 'gfx000\\ngfx90a\\n'\n"), 0700);
+    setenv("PATH", test_text("%s:%s", test_scratch("bin"), getenv("PATH")), 1);
+    setenv("ROCM_PATH", test_scratch(""), 1);
+    ASSERT_CONTAINS(OK("cmake", "-G", "Ninja", "-S", test_source_path(""), "-B", "build",
+                       "-DSHAPECUT_TESTS=OFF", "-DSHAPECUT_PYTHON=OFF")
+                        .out,
+                    "This machine's GPUs: sm_120, sm_80, sm_75, gfx90a\n");
+    ASSERT_CONTAINS(test_read(test_scratch("build/pack/default.pack.inputs"), NULL),
+                    "--optional-arch;sm_120,sm_75,gfx90a\n");
 }
 
 /* The message is set in one library, and read from the other. */

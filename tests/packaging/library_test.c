@@ -35,6 +35,22 @@ Test(library, it_needs_only_the_c_library) {
     cr_expect(count && count == test_count(dynamic, "(NEEDED)"), "%s", dynamic);
 }
 
+Test(library, the_static_one_leaves_liblzma_s_names_to_the_program) {
+    test_need_program("nm");
+    const char *names = ASSERT_EXIT(RUN("nm", "-g", test_path("lib/libshapecut.a")), 0, "").out;
+    ASSERT_CONTAINS(names, " T sc_unxz\n");
+    cr_expect_null(strstr(names, " lzma_"));
+}
+
+Test(library, the_default_one_has_at_most_12_mb) {
+    const char *inputs = test_read(test_path("pack/default.pack.inputs"), NULL);
+    if (!strstr(inputs, "--arch;sm_90;--shapes;") || !strstr(inputs, ";cpu,sm_80,compute_80,compute_90\n"))
+        cr_skip_test("the library was built for other architectures than the default ones");
+    size_t bytes = 0;
+    test_read(test_path("lib/libshapecut.so"), &bytes);
+    cr_expect_leq(bytes, 12000000);
+}
+
 Test(library, it_cannot_print_or_end_the_process) {
     static const char *const forbidden[] = {"abort", "exit", "_Exit", "puts", "printf", "stdout", "stderr"};
     test_need_program("nm");

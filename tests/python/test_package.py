@@ -31,6 +31,63 @@ def test_a_moved_package_works_without_pytorch(tmp_path):
     assert "mma" in run(sys.executable, "-m", "shapecut", "kernels", PYTHONPATH=tmp_path)
 
 
+def on_a_fake_gpu(script, vendor, **environment):
+    drivers = [PACKAGE.parents[1] / "lib" / f"fake-{each}" for each in vendor]
+    if not all(folder.exists() for folder in drivers):
+        pytest.skip("the tests' drivers were not built")
+    places = dict(PYTHONPATH=PACKAGE.parent, LD_LIBRARY_PATH=":".join(map(str, drivers)))
+    return run(sys.executable, "-c", script, **places, **environment)
+
+
+@pytest.mark.parametrize(("version", "name"), [("hip='7.1'", "Fake Instinct"), ("cuda='13.0'", "Future GPU")])
+def test_a_gpu_is_of_the_vendor_that_pytorch_was_built_for(version, name):
+    script = f"""import sys, shapecut, types
+sys.modules["torch"] = types.SimpleNamespace(version=types.SimpleNamespace({version}))
+print(shapecut.explain("glu n=8 dtype=f32 act=silu", "cuda:0"))"""
+    assert f"device     {name}" in on_a_fake_gpu(script, ["cuda", "hip"])
+
+
+def test_a_build_with_no_kernels_for_the_gpu_says_so_once_and_compiles_them(tmp_path):
+    script = """import sys, numpy, shapecut, types
+sys.modules["torch"] = types.SimpleNamespace(version=types.SimpleNamespace(hip="7.1"))
+shapecut.explain("glu n=8 dtype=f32 act=silu", "cuda:0")
+del sys.modules["torch"]
+x = shapecut.quantize(numpy.ones((1, 8), "f"), "f32").to("cuda:0")
+print(shapecut.linear(x, x).numpy(), shapecut.linear(x, x).numpy())"""
+    said = on_a_fake_gpu(script, ["hip"], SHAPECUT_CACHE=tmp_path)
+    assert said.count("was built with no kernels for Fake Instinct") == 1 and "pip install" in said
+    assert "[[8.]] [[8.]]" in said
+
+
+def test_the_tool_finds_the_nvrtc_of_a_wheel(tmp_path):
+    """This one knows an architecture that no toolkit does, and compiles everything to the same word."""
+    source = """#include <string.h>
+int nvrtcVersion(int *major, int *minor) { *major = 12; return *minor = 0; }
+int size(void *program, size_t *bytes) { *bytes = 6; return 0; }
+int get(void *program, char *text) { strcpy(text, "wheel"); return 0; }
+int succeed(void) { return 0; }"""
+    aliases = dict.fromkeys(["GetErrorString", "CreateProgram", "CompileProgram", "DestroyProgram"], "succeed")
+    for output in ("ProgramLog", "PTX", "CUBIN"):
+        aliases |= {f"Get{output}Size": "size", f"Get{output}": "get"}
+    library = tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
+    library.parent.mkdir(parents=True)
+    (tmp_path / "nvrtc.c").write_text(source)
+    names = [f"-Wl,--defsym=nvrtc{name}={alias}" for name, alias in aliases.items()]
+    run("cc", "-shared", "-fPIC", *names, tmp_path / "nvrtc.c", "-o", library)
+    build = [
+        "build",
+        "glu n=8 dtype=f32 act=silu",
+        "--arch",
+        "sm_990",
+        "--cache",
+        tmp_path,
+        "-o",
+        tmp_path / "glu.pack",
+    ]
+    run(sys.executable, "-m", "shapecut", *build, PYTHONPATH=f"{PACKAGE.parent}:{tmp_path}", SHAPECUT_NVRTC="")
+    assert b"wheel" in (tmp_path / "glu.pack").read_bytes()
+
+
 @pytest.mark.slow
 def test_the_first_call_may_be_a_compiled_one():
     pytest.importorskip("torch")

@@ -196,6 +196,29 @@ Test(pack, a_binary_that_does_not_load_fails_only_its_own_plans) {
     assert_still_serves(device);
 }
 
+Test(pack, a_compressed_binary_that_is_damaged_or_too_large_is_refused) {
+    TOOL_OK("build", "glu n=8 dtype=f32 act=silu", "--no-general", "--arch", "cpu", "-o", "glu.pack");
+    sc_buffer pack = {0};
+    pack.data = test_read(test_scratch("glu.pack"), &pack.size);
+    char *binary = memmem(pack.data, pack.size, SC_COMPRESSED_MAGIC, strlen(SC_COMPRESSED_MAGIC));
+    cr_assert(binary, "the binary is not compressed");
+    static const struct {
+        size_t at;
+        const char *message;
+    } faults[] = {{4, "is damaged"}, {5, "is damaged"}, {7, "at most 256 MiB"}, {100, "is damaged"}};
+    shapecut_context *context = test_device_open("cpu")->context;
+    for (size_t i = 0; i < SC_COUNT(faults); i++) {
+        shapecut_plan *plan = NULL;
+        binary[faults[i].at] ^= 0x40;
+        reseal(&pack);
+        ASSERT_OK(shapecut_add_pack(context, pack.data, pack.size));
+        ASSERT_FAILS(shapecut_plan_text(context, "glu n=8 dtype=f32 act=silu", &plan), SHAPECUT_ERROR_PACK,
+                     faults[i].message);
+        ASSERT_OK(shapecut_reset_selection(context));
+        binary[faults[i].at] ^= 0x40;
+    }
+}
+
 /* Among equals the later pack wins, so one that held only the slowest general kernel would hide the others.
  */
 Test(pack, one_made_for_an_odd_shape_does_not_slow_other_shapes) {

@@ -29,7 +29,7 @@ static void put_named(sc_buffer *file, const char *name, uint64_t number) {
     put(file, number, 4);
 }
 
-static void put_metadata(sc_buffer *file, int parts) {
+static void put_metadata(sc_buffer *file, int parts, uint32_t heads, const uint32_t *kv_heads) {
     enum { U16 = 2, U32 = 4, STRING = 8, ARRAY = 9, U64 = 10 };
     put_named(file, "nested", ARRAY); /* [["word"], []] */
     put(file, ARRAY, 4);
@@ -39,14 +39,20 @@ static void put_metadata(sc_buffer *file, int parts) {
     put_named(file, "word", U16);
     put(file, 0, 8);
     put_named(file, "llama.attention.head_count", U32);
-    put(file, 8, 4);
-    put_named(file, "llama.attention.head_count_kv", U64);
-    put(file, 2, 8);
+    put(file, heads, 4);
+    put_named(file, "llama.attention.head_count_kv", kv_heads ? ARRAY : U64);
+    size_t layers = 0;
+    while (kv_heads && kv_heads[layers])
+        layers++;
+    put(file, U32, kv_heads ? 4 : 0);
+    put(file, kv_heads ? layers : 2, 8);
+    for (size_t i = 0; i < layers; i++)
+        put(file, kv_heads[i], 4);
     put_named(file, "split.count", U16);
     put(file, (uint64_t)parts, 2);
 }
 
-sc_buffer test_gguf(int parts, const char *const *tensors) {
+static sc_buffer make_gguf(int parts, uint32_t heads, const uint32_t *kv_heads, const char *const *tensors) {
     size_t count = 0;
     while (tensors[count])
         count++;
@@ -55,7 +61,7 @@ sc_buffer test_gguf(int parts, const char *const *tensors) {
     put(&file, 3, 4);
     put(&file, count, 8);
     put(&file, 4, 8);
-    put_metadata(&file, parts);
+    put_metadata(&file, parts, heads, kv_heads);
     for (size_t i = 0; i < count; i++) {
         const tensor next = parse(tensors[i]);
         put_named(&file, next.name, next.axes);
@@ -66,6 +72,14 @@ sc_buffer test_gguf(int parts, const char *const *tensors) {
     }
     test_keep(file.data);
     return file;
+}
+
+sc_buffer test_gguf(int parts, const char *const *tensors) {
+    return make_gguf(parts, 8, NULL, tensors);
+}
+
+sc_buffer test_gguf_with_heads(uint32_t heads, const uint32_t *kv_heads, const char *const *tensors) {
+    return make_gguf(0, heads, kv_heads, tensors);
 }
 
 const char *test_write_gguf(const char *name, int parts, const char *const *tensors) {

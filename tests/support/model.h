@@ -8,6 +8,8 @@
 
 /* TYPE is GGUF's number. The metadata says 8 heads, 2 of them for keys and values, and `parts` files. */
 sc_buffer test_gguf(int parts, const char *const *tensors);
+/* The same with these heads, and a count of those for keys and values in each layer, which ends with 0. */
+sc_buffer test_gguf_with_heads(uint32_t heads, const uint32_t *kv_heads, const char *const *tensors);
 const char *test_write_gguf(const char *name, int parts, const char *const *tensors);
 const char *test_write_safetensors(const char *name, const char *const *tensors);
 const char *test_write_safetensors_header(const char *name, const char *json);

@@ -31,6 +31,7 @@ local function add(list, target, kind, rule, cuts)
         when[#when + 1] = cut.most and { "n", most = cut.most * target.sm_count }
         table.insert(list, {
             pattern = kind.with(rule.fusions):gsub(" out=%*", ""), priority = rule.priority or 15, when = when,
+            built_in = not quantised or rule.fusions == BARE_ONCE or kind.is_common,
             parameters = {
                 batch = rule.most_batch or quantised and 32 or 64, slices = quantised and 4 or math.min(2, 128 // cut.rows),
                 rows = cut.rows, k_blocks = cut.k_blocks, row_blocks = target.has.multicast and cut.row_blocks or 1,
@@ -59,7 +60,7 @@ local function add_dense(list, target, kind)
 end
 
 local function add_quantised(list, target, kind)
-    local usual = kind.dtype == "bf16" -- each cut adds a kernel for every format to the library
+    local usual = kind.dtype == "bf16"
     add(list, target, kind, { fusions = BARE_ONCE, least_batch = 9 }, QUANTISED_CUTS)
     add(list, target, kind, { fusions = BARE_STEPWISE, least_batch = 5 }, usual and QUANTISED_STEPWISE_CUTS or QUANTISED_CUTS)
     if usual then
@@ -73,7 +74,7 @@ end
 ---@return table[]
 return function(target)
     local list = {}
-    for _, kind in ipairs(generals({ "bf16", "f16" })) do
+    for _, kind in ipairs(target.tma_by_default and generals({ "bf16", "f16" }) or {}) do
         if not kind.format.codes then
             add_dense(list, target, kind)
         elseif kind.repacked and dequantise.takes(kind.format, kind.dtype) then

@@ -56,6 +56,9 @@ end
 ---@param job table
 ---@return integer
 function family.priority(job)
+    if not job.target.tma_by_default then
+        return -1
+    end
     local least_batch = (job.format.codes or job.norms and job.stepwise) and 9 or 17
     if job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
         least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall, and have no norm to apply

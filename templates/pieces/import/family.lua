@@ -18,6 +18,8 @@ return function(op, pattern, summary)
         launch = function(_, config)
             return { threads = config.threads, grid = { { "units", per = config.threads, most = 1 << 20 } } }
         end,
-        generals = function() return { { pattern = ("%s %s"):format(op, pattern), priority = 0, parameters = { warps = 4 } } } end,
+        generals = function()
+            return { { pattern = ("%s %s"):format(op, pattern), priority = 0, parameters = { warps = 4 }, off_path = true } }
+        end,
     }
 end

@@ -4,6 +4,8 @@ local repack = require("pieces.quant.repack")
 
 local RESCALED = require("pieces.linear.rescaled")
 
+local COMMON = { q4_k = true, q6_k = true } -- the formats of a Q4_K_M file
+
 local function pattern(format, dtype, layout, fusions)
     local takes_scales = format.scaled or format.name == RESCALED
     return ("linear n=* k=* batch=* dtype=%s weights=%s bias=* residual=* launch=*%s%s layout=%s %s"):format(
@@ -17,6 +19,7 @@ end
 ---@field format table
 ---@field dtype string
 ---@field repacked boolean
+---@field is_common boolean whether the library also gets the kernels that only make a model's layers faster
 
 ---Every pairing of a format and a layout with one of `dtypes`.
 ---@param dtypes string[]
@@ -32,6 +35,7 @@ return function(dtypes)
                         bare = pattern(format, dtype, layout, "norm=none glu=none rounding=*"),
                         with = function(fusions) return pattern(format, dtype, layout, fusions) end,
                         format = format, dtype = dtype, repacked = layout == "repacked",
+                        is_common = dtype == "bf16" and COMMON[format.name] or false,
                     }
                 end
             end

@@ -119,7 +119,10 @@ function convert.family(op, pattern)
             local list = {}
             for _, from in ipairs(catalogue.formats()) do
                 for _, to in ipairs(catalogue.formats()) do
-                    local general = { pattern = pattern:format(from.name, to.name), priority = 0, parameters = { warps = 4 } }
+                    local general = {
+                        pattern = pattern:format(from.name, to.name), priority = 0, parameters = { warps = 4 },
+                        off_path = op == "convert" or from.blocked or to.blocked,
+                    }
                     list[#list + 1] = convert.handles(from, to) and general or nil
                     if op == "convert" and convert.handles(from, to) and has_search(to) then
                         table.insert(list, merge(general, { pattern = general.pattern .. " fit=search", built_in = false }))
