@@ -151,7 +151,11 @@ static void choose_points(sc_problem_search *search, const sc_search_options *op
     if (search->searched || !most)
         return;
     sc_indices seeds = {0};
-    sc_seeds_for(&options->seeds, &search->shape->problem, &search->strategy.space, &seeds);
+    sc_problems lenders = {0}; /* they only give a hint, and a build would report a fault in listing them */
+    if (!search->measured)
+        sc_generator_similar(options->testbed->generator, &search->shape->problem, &lenders);
+    sc_seeds_for(&options->seeds, &search->shape->problem, &lenders, &search->strategy.space, &seeds);
+    free(lenders.items);
     sc_strategy_propose(&search->strategy, &seeds, options->most_trials && left < most ? left : most, points);
     search->searched = !points->count;
     free(seeds.items);

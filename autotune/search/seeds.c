@@ -58,11 +58,33 @@ static double distance(const sc_seed *seed, const sc_problem *problem) {
     return sum;
 }
 
-void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_space *space,
-                  sc_indices *points) {
+/* Puts the seed that the problem borrows from before all others. */
+static void favour_lender(const sc_seeds *seeds, const sc_problem *problem, const sc_problems *lenders,
+                          double *gaps) {
+    unsigned may_differ = 0;
+    for (size_t i = 0; i < lenders->count; i++)
+        may_differ |= sc_problem_mismatch(&lenders->items[i], problem);
+    size_t best = SC_NOWHERE, rank = lenders->count;
+    for (size_t i = 0; i < seeds->count; i++) {
+        const sc_seed *seed = &seeds->items[i];
+        if (seed->foreign || sc_problem_mismatch(&seed->problem, problem) & ~may_differ)
+            continue;
+        for (size_t j = 0; j < rank; j++)
+            if (!sc_problem_mismatch(&lenders->items[j], &seed->problem)) {
+                best = i;
+                rank = j;
+            }
+    }
+    if (best != SC_NOWHERE && !isinf(gaps[best]))
+        gaps[best] = -1;
+}
+
+void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_problems *lenders,
+                  const sc_space *space, sc_indices *points) {
     double *gaps = sc_allocate(seeds->count, sizeof *gaps);
     for (size_t i = 0; i < seeds->count; i++)
         gaps[i] = distance(&seeds->items[i], problem);
+    favour_lender(seeds, problem, lenders, gaps);
     for (int taken = 0; taken < NEIGHBOURS && seeds->count; taken++) {
         size_t nearest = 0;
         for (size_t i = 1; i < seeds->count; i++)

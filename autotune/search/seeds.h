@@ -20,8 +20,9 @@ shapecut_status sc_seeds_load(const sc_overlay *overlay, sc_filter own, sc_seeds
 /* Notes the present winner of a problem on this device. */
 void sc_seeds_set(sc_seeds *seeds, const sc_problem *problem, const char *variant);
 
-/* Fills an empty list with the points that won on the problems most like this one. */
-void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_space *space,
-                  sc_indices *points);
+/* Fills an empty list with the points that won on the problems most like this one. The first is that of the
+ * first of `lenders` to have a winner, since the problem runs with those parameters until it is tuned. */
+void sc_seeds_for(const sc_seeds *seeds, const sc_problem *problem, const sc_problems *lenders,
+                  const sc_space *space, sc_indices *points);
 
 #endif

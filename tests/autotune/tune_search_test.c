@@ -83,14 +83,16 @@ static sc_problem problem_of(const char *text) {
     return problem;
 }
 
-Test(tune_search, it_starts_from_the_incumbent_the_default_and_the_nearest_winners) {
+Test(tune_search, it_starts_from_the_incumbent_the_default_the_lender_and_the_nearest_winners) {
     static const char *const winners[][2] = {
         {"linear n=8192 k=4096 batch=4 dtype=bf16", "small a=1 b=8 c=1"},
         {"linear n=4096 k=4096 batch=2 dtype=bf16", "small a=2 b=256 c=1"},
         {"linear n=4096 k=4096 batch=4 dtype=bf16 launch=chained", "small a=4 b=8 c=1"},
+        {"linear n=4096 k=4096 batch=4 dtype=bf16 weights=q8_0 layout=repacked", "small a=2 b=8 c=1"},
     };
-    static const char *const expected[] = {"small a=8 b=8 c=0", "large a=1 b=1 c=0 d=2 e=0",
-                                           "small a=4 b=8 c=1", "small a=2 b=64 c=1", "small a=1 b=8 c=1"};
+    static const char *const expected[] = {"small a=8 b=8 c=0",  "large a=1 b=1 c=0 d=2 e=0",
+                                           "small a=2 b=8 c=1",  "small a=4 b=8 c=1",
+                                           "small a=2 b=64 c=1", "small a=1 b=8 c=1"};
     sc_variants variants = make_variants();
     sc_strategy search;
     sc_seeds seeds = {0};
@@ -101,7 +103,8 @@ Test(tune_search, it_starts_from_the_incumbent_the_default_and_the_nearest_winne
         sc_seeds_set(&seeds, &other, winners[i][1]);
     }
     const sc_problem problem = problem_of("linear n=4096 k=4096 batch=4 dtype=bf16");
-    sc_seeds_for(&seeds, &problem, &search.space, &points);
+    sc_problem lenders[] = {problem_of("linear n=4096 k=4096 batch=4 dtype=f16"), problem_of(winners[3][0])};
+    sc_seeds_for(&seeds, &problem, &(sc_problems){lenders, 2, 2}, &search.space, &points);
     search.incumbent = sc_space_find(&search.space, expected[0]);
     sc_strategy_propose(&search, &points, SC_COUNT(expected), &batch);
     cr_assert_eq(batch.count, SC_COUNT(expected));

@@ -36,15 +36,29 @@ DEVICE_TEST(fused, every_combination_in_general_kernels) {
         }
 }
 
+static const test_shape all_at_once = {
+    40, 256, 1, .norm = "rms", .glu = "silu", .has_bias = true, .has_residual = true, .in_place = true};
+
+static void check_batches(test_device *device, int64_t first, int64_t y_padding, const char *kernel) {
+    test_shape shape = strictly(all_at_once);
+    shape.y.padding = y_padding;
+    for (shape.batch = first; shape.batch <= 64; shape.batch++)
+        ASSERT_CONTAINS(test_product_check(device, shape), kernel);
+}
+
+/* Hopper's specialised kernels store four outputs at once, so they leave rows of y at odd places to others.
+ */
 DEVICE_TEST(fused, all_at_once_at_every_batch_to_64) {
-    test_shape shape = {
-        40, 256, 1, .norm = "rms", .glu = "silu", .has_bias = true, .has_residual = true, .in_place = true};
-    for (int specialised = 0; specialised < 2; specialised++) {
-        if (specialised)
-            SPECIALISE(device, test_shape_spell(shape), "--set", "batch=1,2,4,8,16,32,64");
-        for (shape.batch = 1; shape.batch <= 64; shape.batch++)
-            ASSERT_CONTAINS(check(device, shape), specialised ? "(specialised)" : "(general");
-    }
+    check_batches(device, 1, 3, "(general");
+    SPECIALISE(device, test_shape_spell(all_at_once), "--set", "batch=1,2,4,8,16,32,64");
+    check_batches(device, 1, device->is_gpu ? 4 : 3, "(specialised)");
+}
+
+Test(fused, all_at_once_in_hopper_s_kernels) {
+    test_device *device = test_device_open("cpu");
+    SPECIALISE(device, test_shape_spell(all_at_once), "--set", "batch=32,64", "--no-general", "--templates",
+               test_source_path("tests/fixtures/hopper"));
+    check_batches(device, 17, 4, "wgmma ");
 }
 
 DEVICE_TEST(fused, specialised_quantised_kernels) {

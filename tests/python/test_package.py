@@ -147,7 +147,7 @@ os._exit(0)"""
 @pytest.mark.slow
 def test_a_program_for_the_first_release_runs_unchanged(tmp_path, device):
     program = SOURCE / "tests/fixtures/released/first_program.py"
-    places = dict(PYTHONPATH=PACKAGE.parent, SHAPECUT_CACHE=tmp_path / "cache", XDG_DATA_HOME=tmp_path)
+    places = dict(PYTHONPATH=":".join(sys.path), SHAPECUT_CACHE=tmp_path / "cache", XDG_DATA_HOME=tmp_path)
     done = run(sys.executable, program, device, tmp_path, **places).splitlines()
     optional = [part for part, needs in (("files", "gguf"), ("pytorch", "torch")) if find_spec(needs)]
     assert set(done) >= {"tensors", "products", "graphs", "selection", *optional}

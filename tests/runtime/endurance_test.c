@@ -98,7 +98,7 @@ static void load_and_unload(const shapecut_plan *plan) {
     for (size_t i = 0; i < plan->attempt_count; i++) {
         const sc_kernel *kernel = plan->attempts[i].kernel;
         void *module = NULL, *function = NULL;
-        CUDA(cuModuleLoadData, &module, kernel->binary->data);
+        CUDA(cuModuleLoadData, &module, kernel->expanded ? kernel->expanded : kernel->binary->data);
         CUDA(cuModuleGetFunction, &function, module, kernel->rule->entry);
         CUDA(cuFuncSetAttribute, function, SC_CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
              (int)kernel->rule->launch.shared_bytes);

@@ -84,7 +84,7 @@ function int4.format(group, scale_type, zero_points)
     local header, exponent_bits = zero_points and 4 or 2, scale_type == "f16" and 5 or 8
     local mantissa_bits = 15 - exponent_bits
     return {
-        contract = 1, built_in = false, tuned_like = "q4_0",
+        contract = 1, built_in = false, tuned_like = group == 128 and scale_type == "f16" and not zero_points and "q4_0" or "int4",
         block_elements = group, block_bytes = header + group // 2, scale_type = scale_type,
         codes = "unsigned", group = group, order = "pairs", nibble_pairs = true, lane_bytes = { first = header, count = group // 2 },
         zero = zero_points and 0 or 8, minimum = zero_points, middle = zero_points and 8,
