@@ -10,6 +10,7 @@
 /* Periods are prime where they can be, so that no mistake in an index lands on an equal value. */
 enum {
     MOST_PERIOD = 1048573,    /* in elements, of an input */
+    ROWS_PERIOD = 257,        /* in rows, of an input that asks for whole ones */
     REPACKED_PERIOD = 17,     /* in rows of tiles */
     WANTED_OUTPUTS = 1 << 18, /* in all the independent rows that the reference sees */
     MOST_SEEN = 1 << 23,      /* elements of an output, which Lua must hold and work out */
@@ -67,6 +68,8 @@ static shapecut_status find_period(const sc_facts *facts, int index, sc_operand_
             size->seen, operand->name, MOST_SEEN);
     const size_t most = facts->operands[index].repacked
                             ? REPACKED_PERIOD * (size_t)format->tile_rows * size->row_length
+                        : facts->operands[index].repeats_rows
+                            ? ROWS_PERIOD * size->row_length
                             : (size_t)(MOST_PERIOD / format->block_elements | 1) * format->block_elements;
     if (size->is_input && size->period > most)
         size->period = most;

@@ -44,6 +44,16 @@ static shapecut_status add_output(sc_fixture *fixture, int index) {
                                              .period = size->period / columns});
 }
 
+/* Where a launch reads only part of its inputs, it is that part which must not stay in a cache. */
+static size_t count_copies(const sc_fixture *fixture, size_t input_bytes) {
+    const size_t least = sc_fixture_copies(fixture, input_bytes);
+    if (!fixture->facts.reads_part || !input_bytes)
+        return least;
+    const size_t wanted = sc_fixture_copies(fixture, (size_t)fixture->facts.bytes);
+    const size_t fitting = fixture->buffers->device->memory_bytes / 4 / input_bytes;
+    return fitting < least ? least : wanted < fitting ? wanted : fitting;
+}
+
 static shapecut_status prepare(sc_fixture *fixture) {
     schema_state *state = fixture->state = sc_allocate(1, sizeof *state);
     const sc_op *op = fixture->problem.op;
@@ -52,7 +62,7 @@ static shapecut_status prepare(sc_fixture *fixture) {
     size_t bytes = 0;
     for (int i = 0; i < op->operand_count; i++)
         bytes += sizes[i].taken && sizes[i].is_input ? bytes_of(&sizes[i], sizes[i].length) : 0;
-    fixture->copies = sc_fixture_copies(fixture, bytes);
+    fixture->copies = count_copies(fixture, bytes);
     fixture->draws = fixture->facts.draws;
     for (int i = 0; i < op->operand_count; i++)
         if (sizes[i].taken && sizes[i].is_input)

@@ -79,13 +79,31 @@ static int add(lua_State *lua) {
     return 0;
 }
 
+/* a:period() */
+static int period(lua_State *lua) {
+    lua_pushinteger(lua, (lua_Integer)((const array *)luaL_checkudata(lua, 1, TYPE_NAME))->period);
+    return 1;
+}
+
+/* a:copy(), which may be written */
+static int copy(lua_State *lua) {
+    const array *from = luaL_checkudata(lua, 1, TYPE_NAME);
+    const size_t bytes = sizeof *from + from->period * (sizeof(double) + 1);
+    array *own = memcpy(lua_newuserdatauv(lua, bytes, 1), from, bytes);
+    own->writable = true;
+    own->sparse = false;
+    luaL_setmetatable(lua, TYPE_NAME);
+    return 1;
+}
+
 static int get(lua_State *lua) {
+    static const luaL_Reg methods[] = {{"dot", dot}, {"add", add}, {"period", period}, {"copy", copy}};
     const array *own = luaL_checkudata(lua, 1, TYPE_NAME);
-    const char *name = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
-    if (*name && (strcmp(name, "dot") == 0 || strcmp(name, "add") == 0)) {
-        lua_pushcfunction(lua, *name == 'd' ? dot : add);
-        return 1;
-    }
+    for (size_t i = 0; lua_type(lua, 2) == LUA_TSTRING && i < SC_COUNT(methods); i++)
+        if (strcmp(lua_tostring(lua, 2), methods[i].name) == 0) {
+            lua_pushcfunction(lua, methods[i].func);
+            return 1;
+        }
     push_value(lua, own->values[place_of(lua, own)], own->integers);
     return 1;
 }

@@ -85,12 +85,14 @@ typedef struct {
     double tolerance; /* of an output: the largest relative L2 error, or 0 if it must be exact */
     bool as_bytes;    /* the reference sees its bytes, and not its values */
     bool repacked;
-    bool sparse; /* a launch overwrites only a few of its elements, and does not read those */
+    bool sparse;       /* a launch overwrites only a few of its elements, and does not read those */
+    bool repeats_rows; /* its values repeat after a whole number of rows, which a reference may rely on */
 } sc_operand_facts;
 
 typedef struct {
     sc_signature signature;
-    double bytes; /* that must move */
+    double bytes;    /* that must move */
+    bool reads_part; /* of its inputs, so `bytes` says how many copies of them flush the caches */
     /* For an op with a reference in Lua. */
     bool has_reference;
     sc_operand_facts operands[SC_MAX_OPERANDS];

@@ -176,6 +176,7 @@ void sc_read_facts(lua_State *lua, sc_facts *facts) {
     facts->tolerance = sc_read_number(lua, "tolerance");
     facts->bytes = sc_read_number(lua, "bytes");
     facts->has_reference = read_flag(lua, "has_reference");
+    facts->reads_part = read_flag(lua, "reads_part");
     sc_read_text(lua, "independent", facts->independent, sizeof facts->independent);
     facts->unit = read_u32(lua, "unit");
     facts->draws = read_integer(lua, "draws", MOST_DRAWS);
@@ -187,7 +188,8 @@ void sc_read_facts(lua_State *lua, sc_facts *facts) {
     push_list(lua, "operands", SC_MAX_OPERANDS);
     for (size_t i = 0; i < SC_MAX_OPERANDS && sc_push_element(lua, i); i++, lua_pop(lua, 1))
         facts->operands[i] = (sc_operand_facts){sc_read_number(lua, "tolerance"), read_flag(lua, "as_bytes"),
-                                                read_flag(lua, "repacked"), read_flag(lua, "sparse")};
+                                                read_flag(lua, "repacked"), read_flag(lua, "sparse"),
+                                                read_flag(lua, "repeats_rows")};
     lua_pop(lua, 1);
 }
 

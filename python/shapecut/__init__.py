@@ -6,6 +6,7 @@ NumPy arrays run on the emulator, and PyTorch's GPU tensors on their device and 
 from . import _native
 from ._decoder import Decoder
 from ._devices import explain, load_pack, override
+from ._experts import experts, route
 from ._gguf import load_gguf
 from ._graph import Graph
 from ._imports import import_fp4, import_int4, import_scales
@@ -24,6 +25,7 @@ __all__ = [
     "attention",
     "copy",
     "embedding",
+    "experts",
     "explain",
     "geglu",
     "import_fp4",
@@ -34,6 +36,7 @@ __all__ = [
     "load_pack",
     "override",
     "quantize",
+    "route",
     "run",
     "swiglu",
     "tune",

@@ -16,11 +16,23 @@ from numpy.typing import NDArray
 from . import _native
 from ._devices import find_device
 from ._tracers import refuse_tracers
-from ._views import TYPES, Operand, Shape, View, common_device, dense_strides, format_name, natives, type_name
+from ._views import (
+    TYPES,
+    Arguments,
+    Operand,
+    Shape,
+    View,
+    common_device,
+    dense_strides,
+    format_name,
+    natives,
+    type_name,
+)
 
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
 LIBRARY_NAMES = {ours: theirs for theirs, ours in TYPES.items()}
 ALIGNMENT = 64
+TILE_ROWS = 16  # of the repacked layout
 MOST_ELEMENTS = 1 << 48
 
 
@@ -136,14 +148,15 @@ class Tensor:
         problem = self._repacking()
         result = Tensor.empty(self.shape, self.dtype, self.device)
         result.layout = layout
-        operands = natives(**{"from": view_of(self), "to": view_of(result)})
+        operands: Arguments = {"from": view_of(self).native(flat=True), "to": view_of(result).native(flat=True)}
         find_device(self.device).launch(problem, {**operands, "inverse": layout == "native"})
         return result
 
     def _repacking(self) -> str:
-        if len(self.shape) != 2:
-            raise ValueError(f"only a matrix can be repacked, not the shape {self.shape}")
-        return f"repack n={self.shape[0]} k={self.shape[1]} weights={self.dtype}"
+        if len(self.shape) != 2 and (len(self.shape) != 3 or self.shape[1] % TILE_ROWS):
+            stacks = f"or a stack of matrices with a multiple of {TILE_ROWS} rows"
+            raise ValueError(f"only a matrix can be repacked, {stacks}, not the shape {self.shape}")
+        return f"repack n={math.prod(self.shape[:-1])} k={self.shape[-1]} weights={self.dtype}"
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r}, layout={self.layout!r})"

@@ -30,7 +30,7 @@ def argmax(logits: Operand) -> Operand:
     return ids
 
 
-def _narrowed(ids: Operand) -> Operand:
+def narrowed(ids: Operand) -> Operand:
     """Ids are clamped first, so that one beyond 32 bits stays outside the table."""
     if isinstance(ids, Tensor) or not str(getattr(ids, "dtype", "")).endswith("int64"):
         return ids
@@ -49,7 +49,7 @@ def row_type(table_type: str, dtype: str | None) -> str:
 def embedding(
     ids: Operand, table: Operand, dtype: str | None, scales: Operand, factor: float, bad_id: Operand
 ) -> Operand:
-    ids = resolved(_narrowed(ids))
+    ids = resolved(narrowed(ids))
     if view_of(ids).type != "i32":
         raise NotImplementedError(f"the ids are {view_of(ids).type}, but must be int32 or int64")
     ids = dense(ids)

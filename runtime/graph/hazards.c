@@ -95,7 +95,7 @@ static shapecut_status add_writes(sc_hazards *hazards, const sc_op *op, const sc
 }
 
 shapecut_status sc_hazards_add(sc_hazards *hazards, const sc_problem *problem, const sc_binding *binding) {
-    if (sc_problem_is(problem, "launch", "chained"))
+    if (sc_problem_is(problem, "launch", "chained") && !problem->op->waits_first)
         return add_writes(hazards, problem->op, binding);
     sc_hazards own = {0};
     const shapecut_status status = add_writes(&own, problem->op, binding);

@@ -12,8 +12,8 @@ typedef struct {
     void *ranges; /* a search tree */
 } sc_hazards;
 
-/* Notes what a launch writes. A plain one makes the others past. After a failure, more may be noted than is
- * written, but never less. */
+/* Notes what a launch writes. A plain one, or one that waits first, makes the others past. After a failure,
+ * more may be noted than is written, but never less. */
 shapecut_status sc_hazards_add(sc_hazards *hazards, const sc_problem *problem, const sc_binding *binding);
 
 /* Whether the call reads any of that memory early. */

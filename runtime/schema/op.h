@@ -122,6 +122,7 @@ typedef struct {
 typedef struct {
     const char *name;
     const char *formerly; /* what the family with the op's name was once called, or NULL */
+    bool waits_first;     /* its kernels let the next one start only once the one before has ended */
     bool kernels_agree;   /* all its kernels give the same bits */
     bool recorded;        /* SHAPECUT_RECORD lists its untuned problems */
     sc_slot batch_slot;   /* SC_SLOT_ONE if it has no batch */

@@ -38,6 +38,8 @@ static shapecut_status read_op(sc_op *op, const char *name, char *rest) {
     for (sc_field next; next_field(&rest, &next);)
         if (sc_field_is(&next, "kernels_agree"))
             op->kernels_agree = true;
+        else if (sc_field_is(&next, "waits_first"))
+            op->waits_first = true;
         else if (sc_field_is(&next, "recorded"))
             op->recorded = true;
         else if (sc_field_is(&next, "skip"))

@@ -97,9 +97,10 @@ function emit.source(chosen)
     local op, target = catalogue.op(family.op), job.target
     local kernel, paragraphs = imports.render(op, family, merge(job, chosen.config, { util = util }))
     local entry = { target = target, launch = launch, name = ("%s_%s_%s"):format(op.name, family.name, job.label) }
-    entry.prepare, entry.util = job.prepare, util
+    entry.prepare, entry.enter, entry.util = job.prepare, rawget(job, "enter") or "run", util
     op.complete_launch(job, launch)
-    entry.values = describe_values(op, job, library.extract(paragraphs, kernel .. (job.prepare or "")) .. kernel, launch)
+    local roots = ("%s %s %s"):format(kernel, job.prepare or "", entry.enter)
+    entry.values = describe_values(op, job, library.extract(paragraphs, roots) .. kernel, launch)
     util.extend(paragraphs, library.split(render("core/call.cu.in", entry), "core/call.cu.in"))
     local code = lay_out(paragraphs, kernel .. "\n" .. render("core/entry.cu.in", entry))
     describe_grid(launch)

@@ -145,7 +145,7 @@ local function describe_operands(op, problem)
         end
         list[i] = {
             tolerance = tolerance or 0, as_bytes = operand.as_bytes or false, repacked = value_for(problem, operand.repacked) or false,
-            sparse = operand.sparse or false,
+            sparse = operand.sparse or false, repeats_rows = operand.repeats_rows or false,
         }
     end
     return list
@@ -167,6 +167,7 @@ function host.facts(problem)
     return merge({
         tolerance = 0, bytes = op.bytes and op.bytes(problem) or -1, operands = describe_operands(op, problem),
         has_reference = op.reference and true, independent = independent.key, unit = independent.unit, draws = op.draws,
+        reads_part = false,
     }, op.facts(problem))
 end
 

@@ -131,7 +131,7 @@ function op.defaults(module)
     local declared = merge({ keys = {}, sizes = {}, scalars = {}, operands = {}, derived = {}, requires = {} }, module)
     return {
         keys = {}, sizes = {}, scalars = {}, operands = {}, derived = {}, requires = {},
-        kernels_agree = false, recorded = true, most_batch = false, skip = false,
+        kernels_agree = false, waits_first = false, recorded = true, most_batch = false, skip = false,
         bytes = false, reference = false, independent = false, draws = 1, general_parameters = {},
         fill = function() end,
         check = function() end,

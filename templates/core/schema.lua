@@ -112,7 +112,8 @@ end
 local HEAD = {
     word = "op", head = "name",
     fields = {
-        { "kernels_agree", flag }, { "recorded", flag }, { "most_batch", named }, { "skip", named }, { "formerly", named },
+        { "kernels_agree", flag }, { "waits_first", flag },
+        { "recorded", flag }, { "most_batch", named }, { "skip", named }, { "formerly", named },
         { "summary", said },
     },
 }
@@ -140,7 +141,7 @@ local LISTS = {
             { "type", named, required = true }, { "shape", each("dim "), required = true },
             { "layout", word_from("rows", "dense", "strided") }, { "when", named }, { "optional", flag }, { "otherwise", named },
             { "early", flag }, { "may_be", each("may_be ") },
-            { "tolerance", unspelt }, { "as_bytes", unspelt }, { "repacked", unspelt }, { "sparse", unspelt },
+            { "tolerance", unspelt }, { "as_bytes", unspelt }, { "repacked", unspelt }, { "sparse", unspelt }, { "repeats_rows", unspelt },
         },
     },
     {
@@ -209,7 +210,7 @@ end
 
 local function spell_head(op)
     local head = { name = op.name, most_batch = op.most_batch or nil, skip = op.skip or nil, summary = op.summary }
-    head.kernels_agree, head.recorded = op.kernels_agree, op.recorded
+    head.kernels_agree, head.waits_first, head.recorded = op.kernels_agree, op.waits_first, op.recorded
     for former, family in pairs(aliases.families) do
         head.formerly = family == op.name and former or head.formerly
     end

@@ -2,9 +2,11 @@
 #include "tests/support/harness.h"
 
 #include "gen/support/files.h"
+#include "runtime/pack/binary.h"
 #include "runtime/pack/pack.h"
 
 #include <elf.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define PROBLEM "linear n=17 k=37 dtype=bf16"
@@ -98,14 +100,20 @@ static bool is_binary_for(const sc_binary *binary, const char *arch) {
 /* Every general kernel, and specialised ones. Between them they must come from every family there is. */
 static void build_every_family(const char *arch) {
     TOOL_OK("build", "linear n=256 k=1536 dtype=bf16", "linear n=300 k=1024 dtype=f16 bias=1 launch=chained",
-            "read n=32768", "--set", "batch=1,8,32", "--arch", arch, "--general-arch", arch, "-o", "a.pack");
+            "experts_up n=64 k=512 experts=8 top_k=2 dtype=bf16",
+            "experts_down n=64 k=512 experts=8 top_k=2 dtype=bf16", "read n=32768", "--set", "batch=1,8,32",
+            "--arch", arch, "--general-arch", arch, "-o", "a.pack");
     size_t size = 0;
     const char *bytes = test_read(test_scratch("a.pack"), &size);
     sc_pack pack;
     ASSERT_OK(sc_pack_read(bytes, size, &pack));
     const char *variants = "";
     for (const sc_rule *rule = pack.rules; rule < pack.rules + pack.rule_count; rule++) {
-        cr_assert(is_binary_for(&pack.binaries[rule->binary], arch), "%s is not for %s", rule->variant, arch);
+        sc_binary code;
+        void *expanded = NULL;
+        ASSERT_OK(sc_binary_expand(&pack.binaries[rule->binary], &code, &expanded));
+        cr_assert(is_binary_for(&code, arch), "%s is not for %s", rule->variant, arch);
+        free(expanded);
         variants = test_text("%s\n%.16s", variants, rule->variant);
     }
     sc_strings files = {0};
@@ -121,6 +129,8 @@ static void build_every_family(const char *arch) {
 
 Test(cross_build, every_family_compiles_for_gfx942) {
     test_need_hip_compiler();
+    if (!getenv("TEST_THOROUGH"))
+        cr_skip_test("this takes minutes, so it needs TEST_THOROUGH; cross_targets compiles a sample");
     build_every_family("gfx942");
 }
 

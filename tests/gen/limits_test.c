@@ -91,7 +91,7 @@ Test(limits, of_json) {
     REFUSED("at most 1000000 values", "shapes", repeated("config.json", "{\"a\":[", "{},", 1000000, "1]}"));
     REFUSED("limit of 1024", "shapes",
             test_write("config.json", "{\"model_type\": \"llama\", \"num_hidden_layers\": 1025}"));
-    REFUSED("more than 4096 entries", "shapes",
+    REFUSED("a list of at most 4096 names", "shapes",
             repeated("config.json",
                      "{\"model_type\": \"llama\", \"quantization_config\": {\"quant_method\": \"fp8\", "
                      "\"modules_to_not_convert\": [",

@@ -1,0 +1,1 @@
+return require("pieces.experts.family")("down", "staged")
