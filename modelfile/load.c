@@ -45,16 +45,28 @@ static description describe(const char *type, int64_t dims, const int64_t *shape
     return made;
 }
 
+/* Whether each of the source's sizes is the product of some neighbouring ones of the stored tensor. So a
+ * stack of experts serves as one matrix, and sizes of 1 do not count. */
+static bool joins_into(const shapecut_model_tensor *stored, const shapecut_source_info *source) {
+    int64_t next = 0;
+    for (int64_t i = 0; i < source->dims; i++) {
+        int64_t left = source->shape[i];
+        while (next < stored->dims && stored->shape[next] > 0 && left % stored->shape[next] == 0)
+            left /= stored->shape[next++];
+        if (left != 1)
+            return false;
+    }
+    return next == stored->dims;
+}
+
 static shapecut_status check_source(const shapecut_model *model, const shapecut_source_info *source) {
     shapecut_model_tensor stored = {.size = sizeof stored};
     if (shapecut_model_tensor_named(model, source->name, &stored) != SHAPECUT_OK)
         return sc_invalid("%s has no tensor %s, which the step needs for its weight %s", model->path,
                           source->name, source->weight);
-    if (!stored.dims) /* a step takes a single value as a vector */
-        stored.shape[stored.dims++] = 1;
     const description found = describe(stored.type, stored.dims, stored.shape),
                       wanted = describe(source->type, source->dims, source->shape);
-    if (strcmp(found.text, wanted.text) != 0)
+    if (strcmp(stored.type, source->type) != 0 || !joins_into(&stored, source))
         return sc_invalid("%s: the tensor %s is %s, but the step needs %s" ADVICE, stored.file, source->name,
                           found.text, wanted.text);
     SC_TRY(sc_stored_check(sc_model_tensor(model, source->name)));

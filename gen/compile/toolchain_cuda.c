@@ -62,9 +62,11 @@ static void add_toolkit(const char *root, sc_strings *paths) {
 
 /* `folders` has colons between them, and may be NULL. */
 static void add_folders(const char *folders, sc_strings *paths) {
-    for (; folders && *(folders += strspn(folders, ":")); folders += strcspn(folders, ":"))
+    char *list = sc_sprintf("%s", folders ? folders : ""), *rest = NULL;
+    for (const char *folder = strtok_r(list, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
         for (size_t i = 0; i < SC_COUNT(library_names); i++)
-            add_if_there(sc_sprintf("%.*s/%s", (int)strcspn(folders, ":"), folders, library_names[i]), paths);
+            add_if_there(sc_sprintf("%s/%s", folder, library_names[i]), paths);
+    free(list);
 }
 
 static void add_toolkit_of_nvcc(sc_strings *paths) {

@@ -108,7 +108,9 @@ const char *sc_name_activation(const char *architecture, const char *named) {
     static const struct {
         const char *ours, *names, *architectures;
     } known[] = {
-        {"silu", "silu swish", "llama mistral qwen2 qwen2moe qwen3 qwen3moe phi3 deepseek2 deepseek_v3"},
+        {"silu", "silu swish",
+         "llama mistral mixtral qwen2 qwen2moe qwen2_moe qwen3 qwen3moe qwen3_moe phi3 deepseek2 "
+         "deepseek_v3"},
         {"gelu_tanh", "gelu_pytorch_tanh gelu_new", "gemma gemma2 gemma3 gemma3_text"},
         {"gelu", "gelu", ""},
     };

@@ -83,7 +83,8 @@ static bool feeds_recurrence(const sc_model *model, const sc_weight *weight) {
 
 shapecut_status sc_weight_shard(sc_model *model, sc_weight *weight, int64_t ranks) {
     const bool recurrent = sc_ends_with(weight->name, "attn_qkv") && feeds_recurrence(model, weight);
-    switch (recurrent ? SC_ROLE_OTHER : weight->role) {
+    const sc_role role = recurrent ? SC_ROLE_OTHER : weight->role;
+    switch (role) {
     case SC_ROLE_Q:
     case SC_ROLE_K:
     case SC_ROLE_V:

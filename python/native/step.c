@@ -65,7 +65,9 @@ static PyObject *step_source(PyObject *, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&n", sc_py_step, &step, &index))
         return NULL;
     const shapecut_status status = shapecut_step_describe_source(step, (size_t)index, &info);
-    return status ? sc_py_result(status) : Py_BuildValue("ssd", info.name, info.type, info.addend);
+    return status ? sc_py_result(status)
+                  : Py_BuildValue("ssNdz", info.name, info.type, sc_py_sizes(info.shape, info.dims),
+                                  info.addend, info.imported_by);
 }
 
 static PyObject *step_bind(PyObject *, PyObject *args) {

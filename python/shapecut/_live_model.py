@@ -45,7 +45,7 @@ def describe(model: Any, folder: Path) -> None:
 
 
 def _can_share(weight: StepTensor, parts: list[Any], device: Device) -> bool:
-    unchanged = all(source.type == weight.memory[1] and not source.addend for source in weight.sources)
+    unchanged = all(each.type == weight.memory[1] and not (each.addend or each.imported_by) for each in weight.sources)
     return unchanged and weight.layout == "native" and all(str(part.device) == device.name for part in parts)
 
 
@@ -81,5 +81,5 @@ def load(model: Any, step: Step, device: Device) -> None:
     for source in copied:
         tensor = parameters[source.name].detach().contiguous()
         on_device = str(tensor.device) == device.name
-        tensor = tensor if on_device else tensor.cpu()
+        tensor = (tensor if on_device else tensor.cpu()).view(source.shape)
         _native.step_load(step.handle, device.stream(), source.number, view_of(tensor).native(), on_device)

@@ -16,7 +16,9 @@ class Source(NamedTuple):
     number: int
     name: str
     type: str
+    shape: tuple[int, ...]
     addend: float
+    imported_by: str | None
 
 
 class StepTensor(NamedTuple):

@@ -540,9 +540,10 @@ typedef struct shapecut_source_info {
     int64_t dims;
     int64_t shape[SHAPECUT_MAX_DIMS];
     const char *weight;
-    int64_t first_row; /* in the weight */
-    double addend;     /* that loading adds to each value */
-    size_t bytes;      /* in the file */
+    int64_t first_row;       /* in the weight */
+    double addend;           /* that loading adds to each value */
+    size_t bytes;            /* in the file */
+    const char *imported_by; /* the problem of the op that rearranges it as it is loaded, or NULL */
 } shapecut_source_info;
 
 /* A value of the model's config on which the program depends. */

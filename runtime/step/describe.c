@@ -62,6 +62,7 @@ shapecut_status shapecut_step_describe_source(const shapecut_step *step, size_t 
     const sc_program_source *source = &step->program.sources[index];
     const sc_program_tensor *weight = &step->program.tensors[source->weight];
     const shapecut_tensor stored = sc_source_tensor(&step->tensors, index);
+    const sc_program_import *import = sc_program_import_of(&step->program, index);
     shapecut_source_info own = {
         .name = source->name,
         .type = stored.type,
@@ -70,6 +71,7 @@ shapecut_status shapecut_step_describe_source(const shapecut_step *step, size_t 
         .first_row = source->first_row,
         .addend = weight->addend,
         .bytes = sc_source_bytes(&step->tensors, index),
+        .imported_by = import ? import->problem : NULL,
     };
     memcpy(own.shape, stored.shape, sizeof own.shape);
     sc_write_sized(&own, sizeof own, info);

@@ -1,4 +1,4 @@
--- DeepSeek-V3's matrices. It has no step: latent attention and experts have no op.
+-- DeepSeek-V3's matrices. It has no step: latent attention has no op.
 local config = require("pieces.model.config")
 local list_matrices = require("pieces.model.matrices")
 

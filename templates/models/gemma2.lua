@@ -1,5 +1,5 @@
 -- A window in every other layer, and soft caps on the scores and the logits.
-local dense = require("pieces.model.dense")
+local decoder = require("pieces.model.decoder")
 local gemma = require("pieces.model.gemma")
 local gguf = require("pieces.model.gguf")
 local rope = require("pieces.model.rope")
@@ -9,7 +9,7 @@ local function read_caps(settings, model)
     model.logit_softcap = gemma.cap(settings, "final_logit_softcapping", 30)
 end
 
-return dense(merge(gemma.TRAITS, {
+return decoder(merge(gemma.TRAITS, {
     contract = 1,
     gguf_architecture = "gemma2",
     defaults = merge(gemma.DEFAULTS, { vocab_size = 256000, max_position_embeddings = 8192 }),

@@ -1,6 +1,6 @@
 -- Gemma 3's language model: QK-norm, and a window in five layers of six, which have a RoPE of their own.
 local config = require("pieces.model.config")
-local dense = require("pieces.model.dense")
+local decoder = require("pieces.model.decoder")
 local gemma = require("pieces.model.gemma")
 local gguf = require("pieces.model.gguf")
 local rope = require("pieces.model.rope")
@@ -18,7 +18,7 @@ local function read_ropes(settings, model)
     model.sliding_rope = config.rope(settings, sliding, model, settings:positive("rope_local_base_freq", 10000))
 end
 
-return dense(merge(gemma.TRAITS, {
+return decoder(merge(gemma.TRAITS, {
     contract = 1,
     model_types = { "gemma3", "gemma3_text" },
     gguf_architecture = "gemma3",

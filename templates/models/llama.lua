@@ -1,7 +1,8 @@
--- Llama, and the many models that share its layers, such as SmolLM2. A GGUF file of Mistral has this architecture too.
-local dense = require("pieces.model.dense")
+-- Llama, and the many models that share its layers, such as SmolLM2. A GGUF file of Mistral or Mixtral has this architecture too.
+local decoder = require("pieces.model.decoder")
+local gguf = require("pieces.model.gguf")
 
-return dense({
+return decoder({
     contract = 1,
     gguf_architecture = "llama",
     defaults = {
@@ -13,5 +14,8 @@ return dense({
         return { qkv = attention, o = attention, mlp = settings:flag("mlp_bias") }
     end,
     -- The converter reorders the rows of q and k, so that the values which turn together are neighbours.
-    read_gguf = function(_, model) model.pairs = "neighbours" end,
+    read_gguf = function(metadata, model)
+        model.pairs = "neighbours"
+        model.experts = metadata:count("expert_count", 0) > 0 and gguf.experts(metadata, model.inner, { renormalize = true }) or nil
+    end,
 })

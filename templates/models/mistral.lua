@@ -1,8 +1,8 @@
 -- Llama with a sliding window, in every layer unless `layer_types` says otherwise.
 local config = require("pieces.model.config")
-local dense = require("pieces.model.dense")
+local decoder = require("pieces.model.decoder")
 
-return dense({
+return decoder({
     contract = 1,
     defaults = {
         vocab_size = 32000, hidden_size = 4096, intermediate_size = 14336, num_hidden_layers = 32, num_attention_heads = 32,

@@ -1,9 +1,9 @@
 -- Llama with its matrices already stacked, and perhaps a window, LongRoPE, or a RoPE that turns only a part of each head.
 local config = require("pieces.model.config")
-local dense = require("pieces.model.dense")
+local decoder = require("pieces.model.decoder")
 local gguf = require("pieces.model.gguf")
 
-return dense({
+return decoder({
     contract = 1,
     gguf_architecture = "phi3",
     defaults = {

@@ -1,8 +1,8 @@
 -- Qwen2 and Qwen2.5: Llama with biases on q, k and v.
-local dense = require("pieces.model.dense")
+local decoder = require("pieces.model.decoder")
 local qwen = require("pieces.model.qwen")
 
-return dense({
+return decoder({
     contract = 1,
     gguf_architecture = "qwen2",
     defaults = qwen.DEFAULTS,

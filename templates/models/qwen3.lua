@@ -1,15 +1,13 @@
 -- Llama with a norm on each head of q and k.
-local dense = require("pieces.model.dense")
+local config = require("pieces.model.config")
+local decoder = require("pieces.model.decoder")
 local qwen = require("pieces.model.qwen")
 
-return dense({
+return decoder({
     contract = 1,
     gguf_architecture = "qwen3",
     defaults = merge(qwen.DEFAULTS, { head_dim = 128 }),
     qk_norm = true,
-    biases = function(settings)
-        local attention = settings:flag("attention_bias")
-        return { qkv = attention, o = attention }
-    end,
+    biases = config.attention_biases,
     read_config = qwen.read_windows,
 })

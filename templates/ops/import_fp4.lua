@@ -15,6 +15,7 @@ local import = {
         { name = "k", kind = "dimension" },
         { name = "dtype", kind = "format" },
         { name = "weights", kind = "format" },
+        { name = "interleaved", kind = "dimension", default = 0 },
     },
     operands = {
         { name = "codes", access = "read", type = "u8", shape = { "n", "k / 2" }, layout = "dense", as_bytes = true },
@@ -33,6 +34,10 @@ local import = {
         {
             holds = "dtype == 'u8' || dtype == 'fp8' && weights == 'nvfp4'",
             message = "the scales are {dtype}, but must be u8, or for nvfp4 fp8",
+        },
+        {
+            holds = "!interleaved || interleaved % 2 == 0 && n % interleaved == 0",
+            message = "interleaved={interleaved} is not an even number that divides n={n}",
         },
     },
 }
@@ -59,8 +64,12 @@ function import.reference(problem, data)
     local function code(index)
         return math.tointeger(data.codes[index // 2]) >> index % 2 * 4 & 15
     end
+    local row_units, run = problem.k // (2 * half), problem.interleaved
     for unit = 0, #data.scales - 1 do
-        local block, place = unit // groups * groups * (half + 1), unit % groups
+        local row = unit // row_units
+        local moved = run > 0 and row // run * run + row % 2 * (run // 2) + row % run // 2 or row
+        local target = unit + (moved - row) * row_units
+        local block, place = target // groups * groups * (half + 1), target % groups
         data.to[block + place] = data.scales[unit]
         for j = 0, half - 1 do
             data.to[block + groups + place * half + j] = code(2 * half * unit + j) | code(2 * half * unit + half + j) << 4

@@ -192,11 +192,16 @@ TARGET_TEST(mi250, false)
 TARGET_TEST(mi300x, true)
 TARGET_TEST(mi350x, false)
 
+static const char *given(const char *variable) {
+    const char *value = getenv(variable);
+    if (!value)
+        cr_skip_test("%s is not set, as scripts/test sets it", variable);
+    return value ? value : "";
+}
+
 /* The kernels with instructions that some release of NVRTC lacks, and one of each family. */
 static void check_release(const char *variable, const char *const *targets) {
-    if (!getenv(variable))
-        cr_skip_test("%s is not set, as scripts/test sets it", variable);
-    setenv("SHAPECUT_NVRTC", getenv(variable), 1);
+    setenv("SHAPECUT_NVRTC", given(variable), 1);
     for (; *targets; targets++) {
         sample built = open_sample(*targets, NULL);
         submit_defaults(&built, "linear n=1024 k=4096 batch=32 dtype=bf16 norm=rms rounding=stepwise", false);
@@ -218,16 +223,15 @@ Test(cross_nvrtc, the_newest_release_compiles) {
 
 /* As the runtime offers it to a driver that is older than the compiler. */
 Test(cross_nvrtc, the_newest_release_s_ptx_assembles_as_that_of_the_oldest) {
-    if (!getenv("TEST_NEWEST_NVRTC") || !getenv("TEST_OLDEST_PTXAS"))
-        cr_skip_test("TEST_NEWEST_NVRTC and TEST_OLDEST_PTXAS are not set, as scripts/test sets them");
-    setenv("SHAPECUT_NVRTC", getenv("TEST_NEWEST_NVRTC"), 1);
+    const char *ptxas = given("TEST_OLDEST_PTXAS");
+    setenv("SHAPECUT_NVRTC", given("TEST_NEWEST_NVRTC"), 1);
     sample built = open_sample("compute_90", NULL);
     submit_generals(&built, false);
     for (kernel *each = built.kernels.items; each < built.kernels.items + built.kernels.count; each++) {
         sc_buffer ptx = {0};
         ASSERT_OK(sc_job_finish(each->job, &ptx));
         test_write("kernel.ptx", test_text(".version 8.0%s", strstr(ptx.data, "\n.target")));
-        ASSERT_EXIT(RUN(getenv("TEST_OLDEST_PTXAS"), "-O0", "-arch=sm_90", "kernel.ptx"), 0, "");
+        ASSERT_EXIT(RUN(ptxas, "-O0", "-arch=sm_90", "kernel.ptx"), 0, "");
         sc_buffer_free(&ptx);
         sc_source_free(&each->source);
     }

@@ -31,17 +31,34 @@ Test(model_step, a_layer_is_five_chained_launches) {
         "advance,advance batch=8 launch=chained,1\n");
 }
 
-Test(model_step, only_a_norm_before_a_residual_takes_another_launch) {
+Test(model_step, only_post_norms_and_experts_take_more_launches) {
     static const struct {
         const char *type;
         size_t launches;
-    } cases[] = {{"llama", 5}, {"qwen2", 5}, {"qwen3", 5}, {"phi3", 5}, {"gemma2", 7}, {"gemma3_text", 7}};
+    } cases[] = {{"llama", 5},       {"qwen2", 5},   {"qwen3", 5},     {"phi3", 5},    {"gemma2", 7},
+                 {"gemma3_text", 7}, {"mixtral", 7}, {"qwen3_moe", 7}, {"gpt_oss", 7}, {"qwen2_moe", 10}};
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         const char *path = config(cases[i].type, ""), *list = LIST(path);
         cr_expect_eq(test_count(PROGRAM(path), "; part body"), 1 + 8 * cases[i].launches, "%s",
                      cases[i].type);
         cr_expect_eq(test_count(list, "launch=chained"), test_count(list, "\n") - 2, "%s", list);
     }
+}
+
+Test(model_step, experts_are_listed_as_routed_problems_and_their_router_stays_dense) {
+    const char *list = LIST(config("qwen3_moe", "\"mlp_only_layers\": [0]"), "--mix", "q4_k", "--batch", "8");
+    ASSERT_CONTAINS(list, "\nrouter,linear n=128 k=2048 batch=8 dtype=bf16 launch=chained out=f32 norm=rms");
+    ASSERT_CONTAINS(list, "\nroute,route experts=128 top_k=8 batch=8 dtype=f32 launch=chained,7\n");
+    ASSERT_CONTAINS(list, "\nexperts_up,experts_up n=768 k=2048 experts=128 top_k=8 batch=8 dtype=bf16 "
+                          "weights=q4_k launch=chained layout=repacked norm=rms,7\n");
+    ASSERT_CONTAINS(list, "\nexperts_down,experts_down n=2048 k=768 experts=128 top_k=8 batch=8 dtype=bf16 "
+                          "weights=q4_k launch=chained layout=repacked residual=1,7\n");
+    ASSERT_CONTAINS(list, "\ngate_up,linear n=6144 k=2048");
+    list = LIST(config("gpt_oss", "\"quantization_config\": {\"quant_method\": \"mxfp4\"}"));
+    ASSERT_CONTAINS(list,
+                    "experts_up n=2880 k=2880 experts=128 top_k=4 batch=1 dtype=bf16 weights=mxfp4 bias=1");
+    ASSERT_EXIT(STEP(config("gpt_oss", ""), "--mix", "q8_0"), 0,
+                "the checkpoint's experts keep their format");
 }
 
 Test(model_step, the_list_is_a_shape_list) {
@@ -100,8 +117,10 @@ Test(model_step, older_and_newer_spellings_of_rope_give_the_same_step) {
 
 Test(model_step, what_a_config_asks_for_and_a_step_does_not_do_is_refused_by_name) {
     static const char *const cases[][3] = {
-        {"mixtral", "", "no step for the model_type 'mixtral', only for gemma2,"},
-        {"gpt_oss", "", "no step for the model_type 'gpt_oss'"},
+        {"falcon", "", "no step for the model_type 'falcon', only for gemma2,"},
+        {"deepseek_v3", "", "no step for the model_type 'deepseek_v3'"},
+        {"qwen3_moe", "\"mlp_only_layers\": [\"0\"]", "mlp_only_layers must list whole numbers"},
+        {"mixtral", "\"num_experts_per_tok\": 9", "top_k=9 is not between 1 and experts=8"},
         {"paligemma", "\"text_config\": {\"model_type\": \"gemma2\"}", "model_type 'paligemma'"},
         {"llama", "\"rope_scaling\": {\"type\": \"dynamic\", \"factor\": 2}",
          "rope_scaling.type is 'dynamic'"},
@@ -127,7 +146,8 @@ Test(model_step, what_a_config_asks_for_and_a_step_does_not_do_is_refused_by_nam
 Test(model_step, so_is_what_gguf_metadata_asks_for) {
     static const char *const cases[][3] = {
         {"general.architecture", "falcon", "no step for the architecture 'falcon'"},
-        {"llama.expert_count", "8", "llama.expert_count asks for experts"},
+        {"llama.expert_count", "8", "llama.expert_used_count is missing"},
+        {"llama.expert_used_count", "2", "asks for experts in an architecture that has none"},
         {"llama.attention.max_alibi_bias", "8.0", "llama.attention.max_alibi_bias is a setting"},
         {"llama.attention.value_length", "32", "values of another size"},
         {"llama.rope.scaling.type", "other", "llama.rope.scaling.type is 'other'"},
@@ -167,7 +187,7 @@ Test(model_step, options_that_do_not_fit_are_refused) {
 
 Test(model_step, an_architecture_may_come_from_outside_the_tree) {
     const char *model = test_reverser_with("model", "\"model_type\": \"mine\", \"mirrored\": false");
-    test_write("own/models/mine.lua", "return require('pieces.model.dense')({ contract = 1,\n"
+    test_write("own/models/mine.lua", "return require('pieces.model.decoder')({ contract = 1,\n"
                                       "    read_config = function(settings)\n"
                                       "        settings:allow_only('mirrored', false, 'a mirror') end })");
     ASSERT_EXIT(STEP(model), 2, "no step for the model_type 'mine'");
@@ -178,7 +198,7 @@ Test(model_step, an_architecture_may_come_from_outside_the_tree) {
     model = test_reverser_with("model", "\"model_type\": \"mine\", \"mirrored\": true");
     ASSERT_EXIT(STEP(model, "--templates", "own"), 2, "mirrored asks for a mirror");
     test_write("own/models/mine.lua",
-               "return require('pieces.model.dense')({ contract = 1, qk_nrom = true })");
+               "return require('pieces.model.decoder')({ contract = 1, qk_nrom = true })");
     const test_result result = STEP(model, "--templates", "own");
     cr_expect_neq(result.exit_code, 0);
     ASSERT_CONTAINS(result.err, "has no field 'qk_nrom'");

@@ -84,9 +84,13 @@ static void check_imports(const char *device) {
                 "import_int4 n=13 k=256 group=64 packing=compressed_tensors dtype=bf16 weights=int4bz_64",
                 "import_fp4 n=3 k=128 dtype=fp8 weights=nvfp4", "import_fp4 n=3 k=96 dtype=u8 weights=mxfp4",
                 "import_scales n=12 count=3 dtype=bf16 reciprocal=1", "import_scales n=5 count=5 dtype=f16",
-                "import_scales n=300 count=1 dtype=f32")
+                "import_scales n=300 count=1 dtype=f32",
+                "import_fp4 n=12 k=96 dtype=u8 weights=mxfp4 interleaved=6",
+                "import_experts n=6 k=5 experts=3 dtype=f32 weights=f16 transposed=1 interleaved=1",
+                "import_experts n=5 k=7 experts=2 dtype=f16 weights=bf16 transposed=1",
+                "import_experts n=6 k=1 experts=3 dtype=bf16 interleaved=1")
             .err,
-        "10 of 10 kernels are right");
+        "14 of 14 kernels are right");
 }
 
 Test(int4, imports_are_right) {

@@ -146,6 +146,8 @@ Test(wgmma, the_emulator_runs_the_general_kernels) {
 
 /* On a GPU such faults show only now and then. */
 Test(wgmma, the_emulator_finds_a_missing_wait_or_fence) {
+    const char *variant = "wgmma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 "
+                          "row_blocks=1 rows=64 slices=2";
     static const char *const lines[] = {"    wgmma_wait<0>();\n%     else\n    const u8 *weights",
                                         "    wgmma_fence();\n    UNROLL for (int step = 0"};
     for (size_t i = 0; i < SC_COUNT(lines); i++) {
@@ -155,9 +157,7 @@ Test(wgmma, the_emulator_finds_a_missing_wait_or_fence) {
         line[0] = line[1] = '/';
         test_write("own/families/wgmma.cu.in", text);
         ASSERT_EXIT(RUN_TOOL("check", "linear n=64 k=256 batch=32 dtype=bf16", "--device", "cpu",
-                             "--templates", "own", "--variant",
-                             "wgmma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 "
-                             "row_blocks=1 rows=64 slices=2"),
+                             "--templates", "own", "--variant", variant),
                     1, "1 of 1 kernels failed");
     }
 }

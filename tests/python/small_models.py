@@ -35,6 +35,7 @@ def longrope(pairs):
     return {"rope_parameters": rope("longrope", **factors), "original_max_position_embeddings": ORIGINAL_CONTEXT}
 
 
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": WINDOW}
 CASES = {
     "llama": ("llama", {"tie_word_embeddings": True}),
@@ -60,9 +61,34 @@ CASES = {
     ),
     "phi3": ("phi3", {"sliding_window": WINDOW}),
     "phi3-longrope": ("phi3", {**longrope(6), "partial_rotary_factor": 0.75}),
+    "mixtral": ("mixtral", {"num_local_experts": 4, "head_dim": 16}),
+    "qwen2-moe": ("qwen2_moe", {**EXPERTS, "shared_expert_intermediate_size": 128}),
+    "qwen2-moe-window": (
+        "qwen2_moe",
+        {
+            **EXPERTS,
+            "shared_expert_intermediate_size": 32,
+            "use_sliding_window": True,
+            "sliding_window": WINDOW,
+            "decoder_sparse_step": 2,
+        },
+    ),
+    "qwen3-moe": ("qwen3_moe", {**EXPERTS, "norm_topk_prob": True, "head_dim": 32}),
+    "qwen3-moe-dense-first": ("qwen3_moe", {**EXPERTS, "mlp_only_layers": [0]}),
+    "gpt-oss": (
+        "gpt_oss",
+        {
+            "num_local_experts": 6,
+            "head_dim": 32,
+            "sliding_window": WINDOW,
+            "rope_parameters": scaled_rope("yarn", truncate=False),
+        },
+    ),
+    "gpt-oss-limit": ("gpt_oss", {"num_local_experts": 6, "head_dim": 32, "swiglu_limit": 0.5}),
 }
-# GGUF has no place for the others' windows, or their scale of the scores.
-GGUF_CASES = [case for case in CASES if case not in ("mistral", "qwen2", "gemma2-scale")]
+# GGUF has no place for these cases' windows, scale of the scores, dense layers or limit.
+NOT_IN_GGUF = {"mistral", "qwen2", "gemma2-scale", "qwen2-moe-window", "qwen3-moe-dense-first", "gpt-oss-limit"}
+GGUF_CASES = [case for case in CASES if case not in NOT_IN_GGUF]
 PLUGIN_CASES = {"gemma": ("gemma", {"head_dim": 32})}
 
 
@@ -73,7 +99,7 @@ def save(case, folder, **changes):
     config = transformers.AutoConfig.for_model(kind, **copy.deepcopy({**SIZES, **settings, **changes}))
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
-        if "norm" in name:
+        if "norm" in name or "sinks" in name:
             parameter.data += 0.3 * torch.randn_like(parameter)
         else:
             parameter.data.normal_(std=0.3 if name.endswith("bias") else parameter.shape[-1] ** -0.5)
@@ -123,7 +149,14 @@ def _write_metadata(writer, config):
     writer.add_token_list([f"t{token}" for token in range(config.vocab_size)])
     writer.add_token_merges(["t 0"])
     writer.add_eos_token_id(config.eos_token_id)
-    if writer.arch in ("gemma2", "gemma3", "phi3"):
+    if hasattr(config, "num_experts"):
+        writer.add_expert_count(config.num_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
+    if hasattr(config, "moe_intermediate_size"):
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+    if writer.arch == "qwen2moe":
+        writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
+    if writer.arch in ("gemma2", "gemma3", "phi3", "gpt-oss"):
         writer.add_sliding_window(config.sliding_window or 0)
     if writer.arch == "gemma2":
         writer.add_attn_logit_softcapping(config.attn_logit_softcapping)
@@ -133,30 +166,59 @@ def _write_metadata(writer, config):
 
 
 def _gguf_architecture(config):
-    return {"mistral": "llama", "gemma3_text": "gemma3"}.get(config.model_type, config.model_type)
+    others = {"mistral": "llama", "mixtral": "llama", "gemma3_text": "gemma3", "gpt_oss": "gpt-oss"}
+    return others.get(config.model_type, config.model_type.replace("_", ""))
+
+
+def _gguf_experts(name, values, kind):
+    """The gates and the ups get a tensor each, and every matrix is n x k."""
+    layer, part, is_bias = name.split(".")[2], name.split(".")[-1], name.endswith("_bias")
+    values = values.transpose(1, 2) if kind == "gpt_oss" and not is_bias else values
+    halves = (values[:, ::2], values[:, 1::2]) if kind == "gpt_oss" else values.chunk(2, dim=1)
+    parts = zip(("gate", "up"), halves, strict=True) if part.startswith("gate_up") else [("down", values)]
+    return [(f"blk.{layer}.ffn_{role}_exps.{'bias' if is_bias else 'weight'}", own) for role, own in parts]
 
 
 def _gguf_parameters(model):
-    """Each parameter, with the name that the gguf package gives it."""
-    architecture = gguf.MODEL_ARCH[_gguf_architecture(model.config).upper()]
-    names = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
-    return [(names.get_name(name, (".weight", ".bias")), parameter) for name, parameter in model.named_parameters()]
+    """Views of the parameters, with the names that the gguf package gives them."""
+    config, found = model.config, []
+    architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == _gguf_architecture(config))
+    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
+    for name, parameter in model.named_parameters():
+        if ".experts." in name:
+            found += _gguf_experts(name, parameter.data, config.model_type)
+            continue
+        own = names.get_name(name + ".weight" * name.endswith("sinks"), (".weight", ".bias"))
+        found.append(
+            (
+                own.replace("ffn_norm", "post_attention_norm") if config.model_type == "gpt_oss" else own,
+                parameter.data.squeeze(),
+            )
+        )
+    return found
 
 
-def write_gguf(folder, path, format_of=lambda name: "BF16"):
-    """`format_of` gives the type of a matrix, by its name in the file."""
+def _is_matrix(name, values):
+    """Routers stay in f32, as in llama.cpp's files."""
+    return values.ndim > 1 and name.endswith(".weight") and "gate_inp" not in name
+
+
+def write_gguf(folder, path, format_of=lambda name: "BF16", split_experts=False):
+    """`format_of` gives the type of a matrix, by its name in the file. The first files had a tensor for each expert."""
     model = load(folder, torch.float32)
     writer = gguf.GGUFWriter(path, _gguf_architecture(model.config))
     _write_metadata(writer, model.config)
     _write_rope(writer, model)
-    for name, parameter in _gguf_parameters(model):
-        values = parameter.data
+    for name, values in _gguf_parameters(model):
         if writer.arch == "llama" and ("attn_q." in name or "attn_k." in name):
             values = values.unflatten(0, (-1, 2, model.config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         if writer.arch.startswith("gemma") and "norm" in name:
             values = values + 1
-        kind = gguf.GGMLQuantizationType[format_of(name) if values.ndim == 2 else "F32"]
-        writer.add_tensor(name, gguf.quantize(values.contiguous().numpy(), kind), raw_dtype=kind)
+        kind = gguf.GGMLQuantizationType[format_of(name) if _is_matrix(name, values) else "F32"]
+        splits = split_experts and values.ndim == 3
+        for i, part in enumerate(values if splits else [values]):
+            own = name.replace("_exps", f".{i}") if splits else name
+            writer.add_tensor(own, gguf.quantize(part.contiguous().numpy(), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -167,7 +229,7 @@ def write_gguf(folder, path, format_of=lambda name: "BF16"):
 def save_unpacked(path, folder):
     """Gives the model in the folder the matrices of its GGUF file, in f32. It is not for Llama, whose rows move."""
     model, stored = load(folder, torch.float32), {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    for name, parameter in _gguf_parameters(model):
-        if parameter.ndim == 2:
-            parameter.data = torch.from_numpy(gguf.dequantize(stored[name].data, stored[name].tensor_type))
+    for name, values in _gguf_parameters(model):
+        if _is_matrix(name, values):
+            values.copy_(torch.from_numpy(gguf.dequantize(stored[name].data, stored[name].tensor_type)))
     model.save_pretrained(folder)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import small_models
+from judge import Judge
 from small_models import CASES, CONTEXT, ORIGINAL_CONTEXT, VOCABULARY, load, save, write_gguf
 from torch_support import torch
 
@@ -15,21 +16,6 @@ FACTOR = 1.5
 PROMPT = np.random.default_rng(0).integers(VOCABULARY, size=70).tolist()  # past the window, and more than one launch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*LongRoPE's long factors")
-
-
-class Judge:
-    def __init__(self, folder, dtype=torch.bfloat16):
-        self.exact, self.rounded = load(folder, torch.float32), load(folder, dtype)
-
-    def ratio(self, logits, prompts, positions=slice(None)):
-        """The error of `logits`, which are for those positions of each prompt, over that of Transformers."""
-        with torch.no_grad():
-            exact, rounded = (
-                torch.cat([model(torch.tensor([prompt])).logits[0, positions] for prompt in prompts]).float().numpy()
-                for model in (self.exact, self.rounded)
-            )
-        assert logits.shape == exact.shape
-        return np.linalg.norm(logits - exact) / np.linalg.norm(rounded - exact)
 
 
 def decoder_of(model, device, **options):
@@ -87,6 +73,7 @@ def test_longrope_has_its_short_factors_within_the_original_context(stored, tmp_
         ("mistral", {"sliding_window": small_models.WINDOW + 1}),
         ("llama-llama3", {"rope_parameters": small_models.rope("default")}),
         ("gemma2", {"attn_logit_softcapping": None}),
+        ("qwen3-moe", {"num_experts_per_tok": 4}),
     ],
 )
 def test_the_criterion_notices_a_small_mistake(case, mistake, tmp_path):
@@ -112,7 +99,7 @@ def test_a_model_in_f16_runs_in_f16(device, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["qwen2-yarn", "gemma3"])
+@pytest.mark.parametrize("case", ["qwen2-yarn", "gemma3", "qwen2-moe"])
 def test_specialised_kernels_and_repacked_weights_of_mixed_formats(case, device, tmp_path):
     """The judge gets the very weights that the file holds."""
     formats = {"blk.0.attn_v.weight": "Q8_0", "blk.1.ffn_up.weight": "Q5_0", "token_embd.weight": "Q8_0"}
@@ -141,7 +128,7 @@ def test_a_model_in_memory_shares_its_weights_and_still_works(device, tmp_path):
     assert np.array_equal(decoder.logits(PROMPT), decoder_of(tmp_path / "changed", device).logits(PROMPT))
 
 
-@pytest.mark.parametrize("case", ["llama", "gemma3", "phi3"])
+@pytest.mark.parametrize("case", ["llama", "gemma3", "phi3", "qwen2-moe", "gpt-oss"])
 def test_a_model_in_memory_in_f32_on_the_host_is_copied(case, device, tmp_path):
     with torch.inference_mode():
         model = load(save(case, tmp_path), torch.float32)

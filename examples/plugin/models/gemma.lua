@@ -1,7 +1,7 @@
 -- The first Gemma: Llama with gains of 1 + w, GELU, and a scaled embedding.
-local dense = require("pieces.model.dense")
+local decoder = require("pieces.model.decoder")
 
-return dense({
+return decoder({
     contract = 1,
     defaults = {
         vocab_size = 256000, hidden_size = 3072, intermediate_size = 24576, num_hidden_layers = 28,

@@ -10,13 +10,20 @@ local GGUF_NAMES = {
     attention_norm = "attn_norm", q = "attn_q", k = "attn_k", v = "attn_v", qkv = "attn_qkv", q_norm = "attn_q_norm",
     k_norm = "attn_k_norm", o = "attn_output", o_norm = "post_attention_norm",
     mlp_norm = "ffn_norm", gate = "ffn_gate", up = "ffn_up", gate_up = "ffn_up", down = "ffn_down", down_norm = "post_ffw_norm",
+    sinks = "attn_sinks", router = "ffn_gate_inp", shared_router = "ffn_gate_inp_shexp",
+    expert_gate = "ffn_gate.%d", expert_up = "ffn_up.%d", expert_down = "ffn_down.%d",
+    experts_gate = "ffn_gate_exps", experts_up = "ffn_up_exps", experts_gate_up = "ffn_gate_up_exps", experts_down = "ffn_down_exps",
+    shared_gate = "ffn_gate_shexp", shared_up = "ffn_up_shexp", shared_down = "ffn_down_shexp",
 }
 
 local LAYER_NAMES = {
     attention_norm = "input_layernorm", q = "self_attn.q_proj", k = "self_attn.k_proj", v = "self_attn.v_proj",
     qkv = "self_attn.qkv_proj", q_norm = "self_attn.q_norm", k_norm = "self_attn.k_norm", o = "self_attn.o_proj",
     mlp_norm = "post_attention_layernorm", gate = "mlp.gate_proj", up = "mlp.up_proj", gate_up = "mlp.gate_up_proj",
-    down = "mlp.down_proj",
+    down = "mlp.down_proj", sinks = "self_attn.sinks", router = "mlp.gate", shared_router = "mlp.shared_expert_gate",
+    expert_gate = "mlp.experts.%d.gate_proj", expert_up = "mlp.experts.%d.up_proj", expert_down = "mlp.experts.%d.down_proj",
+    experts_gate_up = "mlp.experts.gate_up_proj", experts_down = "mlp.experts.down_proj",
+    shared_gate = "mlp.shared_expert.gate_proj", shared_up = "mlp.shared_expert.up_proj", shared_down = "mlp.shared_expert.down_proj",
 }
 
 -- Where a checkpoint may keep the decoder, and then its head. The second is usual for a model that also sees.
@@ -38,9 +45,10 @@ local RUN_TIME_SCALES = {
 ---@field file ModelFile
 ---@field settings Settings
 ---@field has_packed boolean some module that was taken is quantised
+---@field keeps_formats boolean? some module that was taken is imported, and so cannot be given another format
 ---@field package scheme Scheme?
 ---@field package storage_of (fun(module: string): Storage?)? if there is only a config
----@field package names table<string, string>
+---@field package names table<string, string|string[]>
 ---@field package taken table<string, boolean>
 ---@field package assumed string? the type of every tensor, if there is only a config
 ---@field package formats table<string, table>
@@ -59,12 +67,12 @@ local function transformers_names(file, nested)
 end
 
 ---@param settings Settings of the language model
----@param own_names table<string, string> those of Transformers' names that are not Llama's
+---@param own_names table<string, string|string[]> those that are not Llama's. Of a list, the first that the file has counts.
 ---@param assumed string? the type of every tensor, if there is only a config
 ---@return Checkpoint
 function Checkpoint.open(settings, own_names, assumed)
     local file = settings.file
-    local names = file.kind == "gguf" and GGUF_NAMES or merge(transformers_names(file, settings.prefix ~= ""), own_names)
+    local names = merge(file.kind == "gguf" and GGUF_NAMES or transformers_names(file, settings.prefix ~= ""), own_names)
     local checkpoint = { file = file, settings = settings, names = names, taken = {}, assumed = assumed, formats = mix.formats() }
     local scheme = file.kind ~= "gguf" and read_scheme(settings) or nil
     if scheme and scheme.refusal then
@@ -74,12 +82,41 @@ function Checkpoint.open(settings, own_names, assumed)
     return setmetatable(checkpoint, Checkpoint)
 end
 
+---What a checkpoint of Transformers calls a module of a layer.
+---@param own_names table<string, string|string[]>
+---@param role string
+---@return string
+function Checkpoint.usual_name(own_names, role)
+    local name = own_names[role] or LAYER_NAMES[role]
+    return type(name) == "table" and name[1] or name
+end
+
 ---@param role string
 ---@param layer integer?
----@param ending string? "weight" unless it is given
+---@param expert integer?
 ---@return string
-function Checkpoint:name(role, layer, ending)
-    return ("%s%s.%s"):format(layer and self.names.layer:format(layer) or "", self.names[role], ending or "weight")
+function Checkpoint:module(role, layer, expert)
+    local prefix, own, tensors = layer and self.names.layer:format(layer) or "", self.names[role], self.file.tensors
+    for _, name in ipairs(type(own) == "table" and own or {}) do
+        if tensors[prefix .. name] or tensors[prefix .. name .. ".weight"] then
+            return prefix .. name
+        end
+    end
+    return prefix .. (type(own) == "table" and own[1] or expert and own:format(expert) or own)
+end
+
+---@param role string
+---@param layer integer?
+---@return string name of the module's weight
+function Checkpoint:name(role, layer)
+    return self:module(role, layer) .. ".weight"
+end
+
+---@param role string of a tensor that in Transformers is no module's weight
+---@param layer integer?
+---@return string name
+function Checkpoint:parameter(role, layer)
+    return self.file.kind == "gguf" and self:name(role, layer) or self:module(role, layer)
 end
 
 ---@param name string
@@ -95,14 +132,12 @@ function Checkpoint:usual_type()
     return (self.file.kind == "gguf" or FLOATS[own]) and own or self:type_of(self:name("embedding"))
 end
 
----@param role string
----@param layer integer?
+---@param module string
 ---@param n integer
 ---@param k integer
 ---@return Packed? matrix nothing unless the module is quantised, in several tensors
-function Checkpoint:take_packed(role, layer, n, k)
-    local module, tensors = self:name(role, layer, ""):sub(1, -2), self.file.tensors
-    local storage = self.storage_of and self.storage_of(module)
+function Checkpoint:take_packed(module, n, k)
+    local tensors, storage = self.file.tensors, self.storage_of and self.storage_of(module)
     if storage then
         tensors = packed.imagine(self.scheme, storage, { name = module, n = n, k = k }, self.assumed)
     end
@@ -113,30 +148,59 @@ function Checkpoint:take_packed(role, layer, n, k)
         self.file.refuse(("%s is %d x %d, but the model's settings make it %d x %d"):format(module, matrix.n, matrix.k, n, k))
     end
     for _, name in ipairs(matrix and matrix.names or {}) do
-        self.taken[name], self.has_packed = true, true
+        self.taken[name], self.has_packed, self.keeps_formats = true, true, true
     end
     return matrix
 end
 
----@param name string
----@param shape integer[] that the settings give it
----@return Source
-function Checkpoint:take(name, shape)
-    local refuse = self.file.refuse
-    local tensor = self.assumed and { type = self.assumed, shape = shape } or self.file.tensors[name]
+---@param module string
+---@param sign string a tensor that the module has only if it is quantised
+---@return boolean
+function Checkpoint:is_quantised(module, sign)
+    return (self.storage_of and self.storage_of(module) or self.file.tensors[sign]) ~= nil
+end
+
+-- Sizes of 1 do not count, as llama.cpp's quantiser drops them.
+local function take_shaped(self, name, shape, usual_type)
+    local tensor = self.assumed and { type = usual_type, shape = shape } or self.file.tensors[name]
     if not tensor then
-        refuse(("the tensor %s is missing"):format(name))
-    end
-    local wanted, stored, format = table.concat(shape, " x "), table.concat(tensor.shape, " x "), self.formats[tensor.type]
-    if stored ~= wanted then
-        refuse(("the tensor %s is %s, but the model's settings make it %s"):format(name, #stored > 0 and stored or "one value", wanted))
-    elseif not FLOATS[tensor.type] and not (format and #shape == 2) then
-        refuse(("the tensor %s is in %s, which a step cannot read%s"):format(name, tensor.type, format and " as a vector" or ""))
-    elseif format and shape[2] % format.block_elements > 0 then
-        refuse(("the tensor %s has rows of %d, but %s needs a multiple of %d"):format(name, shape[2], tensor.type, format.block_elements))
+        self.file.refuse(("the tensor %s is missing"):format(name))
+    elseif packed.squeezed(tensor.shape) ~= packed.squeezed(shape) then
+        local wanted, stored = table.concat(shape, " x "), #tensor.shape > 0 and table.concat(tensor.shape, " x ") or "one value"
+        self.file.refuse(("the tensor %s is %s, but the model's settings make it %s"):format(name, stored, wanted))
     end
     self.taken[name] = true
-    return { name = name, type = tensor.type, shape = shape }
+    return tensor.type
+end
+
+---@param name string
+---@param shape integer[] that the settings give it
+---@param as integer[]? the shape that the step takes it in, if that joins some dimensions
+---@return Source
+function Checkpoint:take(name, shape, as)
+    as = as or shape
+    local refuse, type = self.file.refuse, take_shaped(self, name, shape, self.assumed)
+    local format = self.formats[type]
+    if not FLOATS[type] and not (format and #as == 2) then
+        refuse(("the tensor %s is in %s, which a step cannot read%s"):format(name, type, format and " as a vector" or ""))
+    elseif format and as[2] % format.block_elements > 0 then
+        refuse(("the tensor %s has rows of %d, but %s needs a multiple of %d"):format(name, as[2], type, format.block_elements))
+    end
+    return { name = name, type = type, shape = as }
+end
+
+---Takes a tensor of codes or scales, for an import.
+---@param name string
+---@param shape integer[]
+---@param as integer[]
+---@return Source
+function Checkpoint:take_bytes(name, shape, as)
+    local type = take_shaped(self, name, shape, "u8")
+    if type ~= "u8" then
+        self.file.refuse(("the tensor %s is in %s, and not u8"):format(name, type))
+    end
+    self.has_packed, self.keeps_formats = true, true
+    return { name = name, type = type, shape = as }
 end
 
 local function is_encoders(name)

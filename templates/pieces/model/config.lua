@@ -41,6 +41,22 @@ function config.sizes(settings, defaults)
     return sizes
 end
 
+---@param settings Settings
+---@return {qkv: boolean, o: boolean}
+function config.attention_biases(settings)
+    local given = settings:flag("attention_bias")
+    return { qkv = given, o = given }
+end
+
+---@param settings Settings
+---@param defaults {count: integer, top_k: integer}
+---@param others table the other fields
+---@return Experts
+function config.experts(settings, defaults, others)
+    local count, top_k = settings:size("num_local_experts", defaults.count), settings:size("num_experts_per_tok", defaults.top_k)
+    return merge({ count = count, top_k = top_k }, others)
+end
+
 ---The settings that have `key`: those of the language model, or else the outer ones of a model that also sees or hears.
 ---@param settings Settings
 ---@param key string

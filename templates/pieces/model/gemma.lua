@@ -15,10 +15,7 @@ gemma.TRAITS = {
     tensor_names = {
         o_norm = "post_attention_layernorm", mlp_norm = "pre_feedforward_layernorm", down_norm = "post_feedforward_layernorm",
     },
-    biases = function(settings)
-        local attention = settings:flag("attention_bias")
-        return { qkv = attention, o = attention }
-    end,
+    biases = config.attention_biases,
 }
 
 ---@param settings Settings

@@ -25,6 +25,17 @@ function gguf.sizes(metadata)
     return sizes
 end
 
+---@param metadata Settings
+---@param inner integer of an expert, unless the file gives it
+---@param others table the other fields
+---@return Experts
+function gguf.experts(metadata, inner, others)
+    return merge({
+        count = metadata:size("expert_count"), top_k = metadata:size("expert_used_count"),
+        inner = metadata:size("expert_feed_forward_length", inner),
+    }, others)
+end
+
 ---The window of each layer, or 0 for none.
 ---@param metadata Settings
 ---@param layers integer
@@ -71,8 +82,9 @@ end
 
 ---@param metadata Settings
 ---@param model Decoder
+---@param truncate boolean whether YaRN's ramp starts and ends at whole pairs
 ---@return Rope
-function gguf.rope(metadata, model)
+function gguf.rope(metadata, model, truncate)
     local theta, rotary = metadata:positive("rope.freq_base", 10000), gguf.rotary(metadata, model)
     local kind = metadata:text("rope.scaling.type") or "linear"
     local factor = metadata:number_or_none("rope.scaling.factor") or metadata:number_or_none("rope.scale_linear") or 0
@@ -82,7 +94,7 @@ function gguf.rope(metadata, model)
         metadata:refuse("rope.scaling.type", "is '%s', but a step has only none, linear, longrope and yarn", kind:sub(1, 40))
     end
     local made = kind ~= "yarn" and rope.linear(theta, rotary, factor) or rope.yarn(theta, rotary, {
-        factor = factor, original = original, truncate = true, amplitude = rope.yarn_amplitude(factor),
+        factor = factor, original = original, truncate = truncate, amplitude = rope.yarn_amplitude(factor),
         fast = metadata:positive("rope.scaling.yarn_beta_fast", 32), slow = metadata:positive("rope.scaling.yarn_beta_slow", 1),
     })
     made.amplitude = made.amplitude * metadata:positive("rope.scaling.attn_factor", 1)

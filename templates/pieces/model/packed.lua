@@ -27,7 +27,7 @@ local FP4_FLAWS = { "a block's scale is negative or not a number" }
 ---@field scales Import? which makes one for each row, or for each block
 ---@field names string[] of the tensors that it stands for
 
-local packed = {}
+local packed = { FP4_FLAWS = FP4_FLAWS }
 
 -- Keeps the first reason why a module cannot be read. The reading may go on, but its result is dropped.
 local function fail(self, cause, ...)
@@ -128,8 +128,10 @@ local function import_scales(source, count, n, reciprocal)
     return { problem = problem, shape = { n }, sources = { source }, flaws = {} }
 end
 
--- The sizes other than 1, which quantisers add and leave out as they please.
-local function squeezed(shape)
+---The sizes other than 1, which quantisers add and leave out as they please.
+---@param shape integer[]
+---@return string
+function packed.squeezed(shape)
     local sizes = {}
     for _, size in ipairs(shape) do
         sizes[#sizes + 1] = size ~= 1 and size or nil
@@ -151,7 +153,7 @@ local function read_fp4(self, ending)
     local matrix = imported(problem, n, k, format, sources, FP4_FLAWS)
     if whole then
         local source = take(self, "from", whole, FLOATS)
-        if squeezed(source.shape) ~= spell({}) then
+        if packed.squeezed(source.shape) ~= spell({}) then
             fail(self, "its tensor %s is %s, and not one value", whole:sub(2), spell(source.shape))
         end
         matrix.scaling, matrix.scales = "tensor", import_scales(source, 1, n, whole == ".weight_global_scale")
@@ -162,13 +164,13 @@ end
 local function read_fp8(self)
     local source, n, k = take_matrix(self, nil, ".weight", { "fp8" })
     local scales = take(self, "from", has(self, ".weight_scale_inv") and ".weight_scale_inv" or ".weight_scale", FLOATS)
-    local down, across, stored = util.ceil_div(n, SCALE_BLOCK), util.ceil_div(k, SCALE_BLOCK), squeezed(scales.shape)
+    local down, across, stored = util.ceil_div(n, SCALE_BLOCK), util.ceil_div(k, SCALE_BLOCK), packed.squeezed(scales.shape)
     local matrix = { n = n, k = k, format = "fp8", source = source }
     if stored == spell({}) then
         matrix.scaling, matrix.scales = "tensor", import_scales(scales, 1, n)
     elseif stored == spell({ n }) and scales.shape[1] == n then
         matrix.scaling, matrix.scales = "row", import_scales(scales, n, n)
-    elseif stored == squeezed({ down, across }) and scales.shape[1] == down then
+    elseif stored == packed.squeezed({ down, across }) and scales.shape[1] == down then
         matrix.scaling, matrix.scales = "block", import_scales(scales, down * across, down * across)
     else
         fail(self, "its scales are %s, but fp8 needs one for the tensor, each row or each 128 x 128 block", spell(scales.shape))

@@ -9,7 +9,7 @@ local MOST_SIZE = 1 << 30
 ---@class Program
 ---@field package refuse fun(message: string)
 ---@field package lines table<string, string[]> by section
----@field package declared table<string, boolean>
+---@field package declared table<string, string> the rest of the line, by name
 ---@field package labels string[] of the ops
 local Program = {}
 Program.__index = Program
@@ -33,18 +33,23 @@ local function spell_each(field, values)
     return table.concat(fields)
 end
 
--- A name that is declared again keeps its first line, so that layers can share a tensor.
+-- Layers share a tensor by declaring it alike. A name that is declared otherwise gets a number, so callers use the one returned.
 local function declare(self, section, kind, name, rest, shape)
     for _, size in ipairs(shape) do
         if type(size) == "number" and (size < 1 or size > MOST_SIZE) then
             self.refuse(("%s would have a size that is not from 1 to 2^30"):format(name))
         end
     end
-    if not self.declared[name] then
-        self.declared[name] = true
-        table.insert(self.lines[section], ("%s %s; %s"):format(kind, name, rest))
+    local own, number = name, 1
+    while (self.declared[own] or rest) ~= rest do
+        number = number + 1
+        own = ("%s.%d"):format(name, number)
     end
-    return name
+    if not self.declared[own] then
+        self.declared[own] = rest
+        table.insert(self.lines[section], ("%s %s; %s"):format(kind, own, rest))
+    end
+    return own
 end
 
 ---@param kind "state"|"cache"|"activation"

@@ -57,7 +57,7 @@ local function is_head(module)
 end
 
 local function is_router(module)
-    return module:find("%.gate$") or module:find("%.router$")
+    return module:find("%.gate$") or module:find("%.shared_expert_gate$") or module:find("%.router$")
 end
 
 -- One storage for every module but the head, the routers, and those in the lists with these keys.

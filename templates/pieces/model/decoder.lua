@@ -1,12 +1,12 @@
--- An architecture of the kind that Llama is: RMS norms, attention with RoPE, and a gated MLP. A module in models/ says how its
--- own differs, and this reads a config or GGUF metadata into one description, of which dense_step.lua writes the program.
+-- An architecture of the kind that Llama is: RMS norms, attention with RoPE, and a gated MLP or experts. A module in models/ says how
+-- its own differs, and this reads a config or GGUF metadata into one description, of which decoder_step.lua writes the program.
 local Checkpoint = require("pieces.model.checkpoint")
 local config = require("pieces.model.config")
 local gguf = require("pieces.model.gguf")
 local list_matrices = require("pieces.model.matrices")
 local mix = require("pieces.model.mix")
 local util = require("core.util")
-local write_step = require("pieces.model.dense_step")
+local write_step = require("pieces.model.decoder_step")
 
 local MOST_HEAD_SIZE = 256
 
@@ -16,15 +16,20 @@ local MOST_HEAD_SIZE = 256
 ---@field qk_norm boolean each head of q and k is normalised before RoPE
 ---@field post_norms boolean what attention and the MLP give is normalised before it is added
 ---@field stacked boolean the file has q, k and v as one tensor, and gate and up as another
+---@field stacked_experts boolean a checkpoint has the gates and ups of all experts as one tensor
+---@field sinks boolean attention has them
 ---@field partial_rotary boolean `partial_rotary_factor` counts
 ---@field rope_names table<string, string> types of RoPE that its older configs call otherwise
----@field tensor_names table<string, string> those of a layer that are not Llama's
----@field biases fun(settings: Settings): {qkv: boolean?, o: boolean?, mlp: boolean?}
+---@field tensor_names table<string, string|string[]> those of a layer that are not Llama's
+---@field gguf_names table<string, string> likewise
+---@field biases fun(settings: Settings): {qkv: boolean?, o: boolean?, mlp: boolean?, router: boolean?, experts: boolean?}
+---@field read_experts fun(settings: Settings, sizes: Sizes): Experts? from a config
 ---@field read_config fun(settings: Settings, model: Decoder) sets what is particular to the architecture
 ---@field read_gguf fun(metadata: Settings, model: Decoder)
 local USUAL_TRAITS = {
-    norm = "rms", qk_norm = false, post_norms = false, stacked = false, partial_rotary = false, rope_names = {}, tensor_names = {},
-    biases = function() return {} end, read_config = function() end, read_gguf = function() end,
+    norm = "rms", qk_norm = false, post_norms = false, stacked = false, stacked_experts = false, sinks = false, partial_rotary = false,
+    rope_names = {}, tensor_names = {}, gguf_names = {},
+    biases = function() return {} end, read_experts = function() end, read_config = function() end, read_gguf = function() end,
 }
 local OTHER_FIELDS = { contract = true, model_types = true, gguf_architecture = true, defaults = true }
 
@@ -36,7 +41,8 @@ local OTHER_FIELDS = { contract = true, model_types = true, gguf_architecture = 
 ---@field activation string
 ---@field dtype string? of the activations
 ---@field tied boolean the embedding table may stand for a head that the file lacks
----@field has_bias fun(group: "qkv"|"o"|"mlp", name: string): boolean
+---@field has_bias fun(group: string, name: string): boolean for a group that `biases` has
+---@field experts Experts?
 ---@field pairs "halves"|"neighbours"
 ---@field rope Rope
 ---@field sliding_rope Rope? of the layers with a window, if theirs differs
@@ -76,8 +82,10 @@ local function from_config(traits, settings)
     })
     check_sizes(model, settings.file.refuse)
     refuse_foreign_settings(settings)
+    model.experts = traits.read_experts(settings, model)
     traits.read_config(settings, model)
-    model.rope = model.rope or config.rope(settings, config.rope_parameters(settings), model, settings:positive("rope_theta", 10000))
+    model.rope = model.rope
+        or config.rope(settings, config.rope_parameters(settings), model, settings:positive("rope_theta", defaults.rope_theta))
     if not model.windows then
         settings:allow_only("sliding_window", nil, "a window in an architecture that has none")
         model.windows = config.windows(settings, model.layers)
@@ -86,8 +94,6 @@ local function from_config(traits, settings)
 end
 
 local function from_gguf(traits, metadata)
-    metadata:allow_only("expert_count", 0, "experts")
-    metadata:allow_only("expert_used_count", 0, "experts")
     metadata:allow_only("attention.causal", true, "attention to later tokens")
     local model = merge(traits, gguf.sizes(metadata), {
         positions = metadata:size("context_length"), activation = "silu",
@@ -95,8 +101,12 @@ local function from_gguf(traits, metadata)
         has_bias = function(_, name) return metadata:has_tensor(name) end,
     })
     check_sizes(model, metadata.file.refuse)
-    model.rope = gguf.rope(metadata, model)
+    model.rope = gguf.rope(metadata, model, true)
     traits.read_gguf(metadata, model)
+    if not model.experts then
+        metadata:allow_only("expert_count", 0, "experts in an architecture that has none")
+        metadata:allow_only("expert_used_count", 0, "experts in an architecture that has none")
+    end
     local scale = metadata:number_or_none("attention.scale") or 0
     model.scale = scale > 0 and scale or model.scale
     metadata:refuse_unread(gguf.HARMLESS)
@@ -119,26 +129,52 @@ local function step(traits, settings, options)
     local kind, longest = settings.file.kind, options.contexts[1] and math.max(table.unpack(options.contexts))
     local model = (kind == "gguf" and from_gguf or from_config)(merge(traits, { longest = longest, notes = {} }), settings)
     local assumed = kind == "config" and config.dtype(settings) or nil
-    local checkpoint = Checkpoint.open(settings, traits.tensor_names, assumed)
+    local checkpoint = Checkpoint.open(settings, kind == "gguf" and traits.gguf_names or traits.tensor_names, assumed)
     model.dtype = choose_dtype(model, assumed or checkpoint:usual_type(), options)
     local program = write_step(model, checkpoint, options.mix and mix.find(options.mix, settings.file.refuse))
     util.extend(model.notes, checkpoint:close(model.spare_tensor))
-    if options.mix and checkpoint.has_packed then
-        table.insert(model.notes, "the checkpoint's quantised layers keep their format, so the mix applies only to the others")
+    if options.mix and checkpoint.keeps_formats then
+        local which = checkpoint.has_packed and "quantised layers" or "experts"
+        table.insert(model.notes, ("the checkpoint's %s keep their format, so the mix applies only to the others"):format(which))
     end
     return program:finish(model, settings, options, model.notes)
 end
 
+-- A stack of experts is listed under the name of its first, without the number.
+local function list_experts(list, traits, own, width, biases)
+    local function add(role, n, k, bias, count)
+        list:add((Checkpoint.usual_name(traits.tensor_names, role):gsub("%.%%d", "")), n, k, bias, count)
+    end
+    add("router", own.count, width, biases.router)
+    if traits.stacked_experts then
+        add("experts_gate_up", 2 * own.inner, width, biases.experts, own.count)
+    else
+        add("expert_gate", own.inner, width, biases.experts, own.count)
+        add("expert_up", own.inner, width, biases.experts, own.count)
+    end
+    add("expert_down", width, own.inner, biases.experts, own.count)
+    if own.shared_inner then
+        list:add_gated_mlp("mlp.shared_expert", own.shared_inner)
+        add("shared_router", 1, width)
+    end
+end
+
 local function matrices(traits, settings)
     local sizes, biases = config.sizes(settings, traits.defaults), traits.biases(settings)
-    return list_matrices(settings, sizes, function(list)
+    local experts = traits.read_experts(settings, sizes)
+    return list_matrices(settings, sizes, function(list, layer)
         if traits.stacked then
             list:add("self_attn.qkv_proj", (sizes.heads + 2 * sizes.kv_heads) * sizes.head_size, sizes.width, biases.qkv)
             list:add("self_attn.o_proj", sizes.width, sizes.heads * sizes.head_size, biases.o)
+        else
+            list:add_attention(biases.qkv, biases.o)
+        end
+        if experts and (not experts.is_in or experts.is_in(layer)) then
+            list_experts(list, traits, experts, sizes.width, biases)
+        elseif traits.stacked then
             list:add("mlp.gate_up_proj", 2 * sizes.inner, sizes.width, biases.mlp)
             list:add("mlp.down_proj", sizes.width, sizes.inner, biases.mlp)
         else
-            list:add_attention(biases.qkv, biases.o)
             list:add_gated_mlp("mlp", sizes.inner, biases.mlp)
         end
     end)
@@ -149,11 +185,11 @@ end
 return function(given)
     for name in pairs(given) do
         if USUAL_TRAITS[name] == nil and not OTHER_FIELDS[name] then
-            error(("a dense architecture has no field '%s'"):format(name), 2)
+            error(("an architecture has no field '%s'"):format(name), 2)
         end
     end
     local traits = merge(USUAL_TRAITS, given)
-    traits.defaults = merge({ hidden_act = "silu", rms_norm_eps = 1e-6 }, given.defaults or {})
+    traits.defaults = merge({ hidden_act = "silu", rms_norm_eps = 1e-6, rope_theta = 10000 }, given.defaults or {})
     return {
         contract = given.contract, model_types = given.model_types, gguf_architecture = given.gguf_architecture,
         matrices = function(settings) return matrices(traits, settings) end,
