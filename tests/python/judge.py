@@ -12,7 +12,7 @@ from torch_support import torch
 
 
 def _run(model, prompt, swaps=(), given=None):
-    """The logits, and each layer's router logits and experts. A swap is a position and a layer that take the runner-up."""
+    """The logits, and each layer's router logits and experts. At a swap, the runner-up is taken instead."""
     chosen, layers = [], sum(hasattr(layer.mlp, "experts") for layer in model.model.layers)
 
     def topk(scores, k, dim):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from quantised_models import SCHEMES, change_config, change_tensors, quantise, safetensors, words
 from judge import Judge
+from quantised_models import SCHEMES, change_config, change_tensors, quantise, safetensors, words
 from small_models import save
 from test_torch_architectures import FACTOR, PROMPT, decoder_of
 from torch_support import torch
