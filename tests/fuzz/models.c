@@ -8,13 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Far fewer models have a step than a shape list, so this does not decide the outcome. */
-static void make_step(sc_generator *generator, const char *path, const char *mix) {
+/* Far fewer models have a step than a shape list, so this does not decide the outcome. A refusal may quote an
+ * input that `names_lua`. */
+static void make_step(sc_generator *generator, const char *path, const char *mix, bool names_lua) {
     const sc_step_options options = {.mix = mix, .batches = {.items = (int64_t[]){1}, .count = 1}};
     sc_model_step step = {0};
     sc_sequences sequences = {0};
     const shapecut_status status = sc_model_step_make(generator, path, &options, &step, &sequences);
-    fuzz_require(status == SHAPECUT_OK || !strstr(shapecut_last_error(), ".lua:"),
+    fuzz_require(status == SHAPECUT_OK || names_lua || !strstr(shapecut_last_error(), ".lua:"),
                  "a model is refused by name, and not by a fault in a template");
     for (size_t i = 0; i < sequences.count; i++)
         sc_sequence_free(&sequences.items[i]);
@@ -23,12 +24,12 @@ static void make_step(sc_generator *generator, const char *path, const char *mix
 }
 
 /* The options follow from the length, so that the input is a plain file. */
-static shapecut_status list_path(const char *path, size_t size) {
+static shapecut_status list_path(const char *path, const char *data, size_t size) {
     static sc_generator *generator;
     if (!generator)
         fuzz_require(sc_generator_open(NULL, &generator) == SHAPECUT_OK, "the templates are there");
     const sc_model_options options = {.fuse = size & 1, .ranks = size & 2 ? 2 : 1};
-    make_step(generator, path, size & 4 ? "q4_k_m" : NULL);
+    make_step(generator, path, size & 4 ? "q4_k_m" : NULL, memmem(data, size, "lua", 3));
     sc_shapes shapes = {0};
     sc_strings notes = {0};
     const shapecut_status status = sc_model_shapes(generator, path, &options, &shapes, &notes);
@@ -42,13 +43,14 @@ static shapecut_status list_path(const char *path, size_t size) {
 }
 
 static shapecut_status list_model(const char *name, const char *data, size_t size) {
-    return list_path(fuzz_write(name, data, size), size);
+    return list_path(fuzz_write(name, data, size), data, size);
 }
 
 /* A quantised checkpoint's folder. Form feeds part the input into the config, the header of the safetensors
  * file, and the quantiser's own settings. A part that is empty makes no file. */
 shapecut_status fuzz_checkpoint(const char *data, size_t size) {
     static const char *const names[] = {"config.json", "model.safetensors", "hf_quant_config.json"};
+    const char *whole = data;
     for (size_t i = 0; i < SC_COUNT(names); i++) {
         const uint64_t length = strcspn(data, "\f");
         sc_buffer file = {0};
@@ -60,7 +62,7 @@ shapecut_status fuzz_checkpoint(const char *data, size_t size) {
         sc_buffer_free(&file);
         data += length + (data[length] != '\0');
     }
-    return list_path(fuzz_folder(), size);
+    return list_path(fuzz_folder(), whole, size);
 }
 
 shapecut_status fuzz_gguf(const char *data, size_t size) {

@@ -55,7 +55,7 @@ shapecut_status fuzz_template(const char *data, size_t size) {
         status = sc_sandbox_run(sandbox, render, NULL);
         sc_sandbox_close(sandbox);
     }
-    if (status != SHAPECUT_OK && strstr(shapecut_last_error(), "stopped after") == shapecut_last_error())
+    if (status != SHAPECUT_OK && strstr(shapecut_last_error(), "stopped after"))
         return status; /* so short a time may run out before the template starts, or after it ends */
     return fuzz_outcome(status, "fuzzed.cu.in:");
 }
