@@ -17,8 +17,8 @@ static void check(const char *device, const char *const *arguments) {
     "route experts=128 top_k=8 batch=5 dtype=f32 renormalize=1 launch=chained",                     \
         "route experts=512 top_k=10 batch=2 dtype=f32 shared=1 shared_gate=1 gains=1",              \
         "route experts=60 top_k=6 batch=64 dtype=f32 groups=6 top_groups=2",                        \
-        "route experts=256 top_k=8 batch=3 dtype=f32 scoring=sigmoid bias=1 groups=8 top_groups=4 " \
-        "renormalize=1",                                                                            \
+        "route experts=256 top_k=8 batch=3 dtype=f32 scoring=sigmoid bias=1 groups=8 top_groups=4", \
+        "route experts=16 top_k=3 batch=2 dtype=f32 scoring=sigmoid bias=1 renormalize=1",          \
         "route experts=1 top_k=1 dtype=f32 scoring=sigmoid"
 
 DEVICE_TEST(route, its_kernels_are_right) {
@@ -86,7 +86,7 @@ Test(cross_experts, they_compile_for_nvidia_and_amd) {
 
 /* ---- A layer in which expert e gives e + 1 times its input ---- */
 
-enum { WIDTH = 8, EXPERTS = 3, TOP_K = 2, OPEN_GATE = 32 };
+enum { WIDTH = 8, EXPERT_ROWS = 2 * WIDTH, EXPERTS = 3, TOP_K = 2, OPEN_GATE = 32 };
 
 typedef struct {
     test_device *device;
@@ -96,11 +96,11 @@ typedef struct {
 
 /* The gate is its bias alone, which silu leaves as it is. */
 static double gate_up_at(int64_t row, int64_t column) {
-    return row % (2 * WIDTH) - WIDTH == column ? 1.0 / OPEN_GATE : 0;
+    return row % EXPERT_ROWS - WIDTH == column ? 1.0 / OPEN_GATE : 0;
 }
 
 static double bias_at(int64_t row, int64_t) {
-    return row % (2 * WIDTH) < WIDTH ? OPEN_GATE : 0;
+    return row % EXPERT_ROWS < WIDTH ? OPEN_GATE : 0;
 }
 
 static double down_at(int64_t row, int64_t column) {

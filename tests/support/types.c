@@ -39,10 +39,14 @@ static void decode_float(const test_type *type, const unsigned char *block, doub
     *values = bits >> (type->exponent_bits + type->fraction_bits) ? -size : size;
 }
 
-/* `value` is finite. A fraction that rounds up to 2 carries into the exponent by itself. */
+/* `value` is not infinite. A fraction that rounds up to 2 carries into the exponent by itself. */
 void test_type_encode(const test_type *type, double value, unsigned char *element) {
     if (!type->exponent_bits) {
         memcpy(element, &(int32_t){(int32_t)value}, sizeof(int32_t));
+        return;
+    }
+    if (isnan(value)) {
+        memset(element, 0xff, type->block_bytes);
         return;
     }
     const int least = 1 - bias_of(type);
