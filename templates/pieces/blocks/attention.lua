@@ -3,14 +3,8 @@ local Stack = require("pieces.model.stack")
 
 local attention = {}
 
----Some columns of an activation, as heads of this layer's size.
----@param writer Writer
----@param name string
----@param of string
----@param first integer counted in heads
----@param count integer
----@return string name
-function attention.heads(writer, name, of, first, count)
+-- Some columns of an activation, as heads of this layer's size. `first` counts heads too.
+local function heads(writer, name, of, first, count)
     local size = writer.model.head_size
     return writer.program:view(name, of, first * size, { "rows", count, size })
 end
@@ -25,11 +19,8 @@ local function sinks(writer)
     return writer.program:weight(writer:own_name("sinks"), "f32", { source }, {})
 end
 
----Writes the layer's keys and values to its caches, and attends to them.
----@param writer Writer
----@param arguments table<string, string> q, new_k and new_v, and any others of `rope_attention` that are not the usual ones
----@return string attended an activation with the heads side by side
-function attention.attend(writer, arguments)
+-- Gives an activation with the heads' results side by side. `arguments` has q, new_k and new_v.
+local function attend(writer, arguments)
     local model, program, size, rope = writer.model, writer.program, writer.model.head_size, writer.model.rope
     local y = writer:activation("attended", model.heads * size)
     local function cache(name)
@@ -38,7 +29,7 @@ function attention.attend(writer, arguments)
     program:op("body", "attention", "rope_attention", {
         rotary = 2 * #rope.frequencies, pairs = model.pairs, norm = model.qk_norm and model.norm,
     }, merge({
-        y = attention.heads(writer, y .. ".heads", y, 0, model.heads),
+        y = heads(writer, y .. ".heads", y, 0, model.heads),
         k = cache("keys"), v = cache("values"), lengths = "lengths", pages = "pages", bad_index = "bad_index", context = "context",
         frequencies = program:constant("frequencies", rope.frequencies),
         divisors = divisors(writer, rope), amplitude = rope.amplitude ~= 1 and rope.amplitude, sinks = model.sinks and sinks(writer),
@@ -56,10 +47,10 @@ function attention.write(writer)
     writer:project(model.stacked and { writer:matrix("qkv", q_width + 2 * kv_width, width) } or Stack.join({
         writer:matrix("q", q_width, width), writer:matrix("k", kv_width, width), writer:matrix("v", kv_width, width),
     }, ""), norm_weight, qkv)
-    writer:add_back("o", attention.attend(writer, {
-        q = attention.heads(writer, "q", qkv, 0, model.heads),
-        new_k = attention.heads(writer, "new_k", qkv, model.heads, model.kv_heads),
-        new_v = attention.heads(writer, "new_v", qkv, model.heads + model.kv_heads, model.kv_heads),
+    writer:add_back("o", attend(writer, {
+        q = heads(writer, "q", qkv, 0, model.heads),
+        new_k = heads(writer, "new_k", qkv, model.heads, model.kv_heads),
+        new_v = heads(writer, "new_v", qkv, model.heads + model.kv_heads, model.kv_heads),
     }), q_width)
 end
 

@@ -10,7 +10,7 @@ local reference = require("pieces.experts.reference")
 local schema = require("core.schema")
 local util = require("core.util")
 
-local RESCALED = require("pieces.linear.rescaled")
+local WEIGHT_RULES = require("pieces.linear.weight_rules")
 
 local experts = {}
 
@@ -126,24 +126,9 @@ local DERIVED = {
 
 local REQUIRES = {
     schema.require_float("dtype"),
-    {
-        holds = "weights == dtype || !" .. schema.is_float("weights"),
-        message = "weights={weights} differs from dtype={dtype}; convert one to the other",
-    },
     { holds = "experts >= 1 && experts <= 4096", message = "experts={experts} is not between 1 and 4096" },
     { holds = "top_k >= 1 && top_k <= 32", message = "top_k={top_k} is not between 1 and 32" },
     { holds = "k >= 1", message = "k=0, but an expert needs inputs" },
-    { holds = "!weights.scaled || scaling", message = "{weights} keeps its scales apart: add scales=tensor, row or block" },
-    {
-        holds = ("weights.scaled || !scaling || weights == '%s' && scales != 'block'"):format(RESCALED),
-        message = "{weights} takes no such scales",
-    },
-    { holds = "!repacked || weights.tile_rows", message = "{weights} has no repacked layout; use it as it is" },
-    {
-        holds = "!repacked || k % weights.block_elements || n % weights.tile_rows == 0 && k % weights.tile_length == 0",
-        message = "repacked {weights} needs n to be a multiple of {weights.tile_rows} and k of {weights.tile_length}, "
-            .. "but an expert is {n} x {k}; use the native layout",
-    },
     {
         holds = "!repacked || w.address % 16 == 0 && w.stride == k / weights.block_elements * weights.block_bytes",
         message = "repacked weights must be dense, and lie at a multiple of 16 bytes",
@@ -172,7 +157,7 @@ function experts.op(own)
     local module = merge(own.module, {
         keys = util.extend(util.extend({}, KEYS), own.module.keys),
         derived = util.extend(util.extend({}, own.module.derived), DERIVED),
-        requires = util.extend(util.extend({}, REQUIRES), own.module.requires),
+        requires = util.extend(util.extend(util.extend({}, REQUIRES), WEIGHT_RULES), own.module.requires),
     })
     return merge(module, {
         most_batch = MOST_BATCH, draws = DRAWS, similar = similar, check = linear.check, refuses = linear.refuses,

@@ -2,8 +2,9 @@
 local catalogue = require("core.catalogue")
 local op = require("core.op")
 local schema = require("core.schema")
+local util = require("core.util")
 
-local RESCALED = require("pieces.linear.rescaled")
+local WEIGHT_RULES = require("pieces.linear.weight_rules")
 
 local linear = {
     summary = "y = x W^T + bias, with an optional norm of x before it, and a gate and a residual after it",
@@ -75,22 +76,9 @@ linear.derived = {
 linear.requires = {
     { holds = schema.is_float("dtype"), message = "dtype={dtype} is not bf16, f16 or f32; a quantised format goes in weights=" },
     { holds = "out == dtype || out == 'f32'", message = "out={out} is neither the dtype nor f32" },
-    {
-        holds = "weights == dtype || !" .. schema.is_float("weights"),
-        message = "weights={weights} differs from dtype={dtype}; convert one to the other",
-    },
-    { holds = "!weights.scaled || scales != 'none'", message = "{weights} keeps its scales apart: add scales=tensor, row or block" },
-    {
-        holds = ("weights.scaled || scales == 'none' || weights == '%s'"):format(RESCALED),
-        message = "{weights} takes no separate scales",
-    },
-    { holds = "weights.scaled || scales != 'block'", message = "{weights} takes scales=tensor or row, and not block" },
-    { holds = "!repacked || weights.tile_rows", message = "{weights} has no repacked layout; use it as it is" },
-    {
-        holds = "!repacked || k % weights.block_elements || n % weights.tile_rows == 0 && k % weights.tile_length == 0",
-        message = "repacked {weights} needs n to be a multiple of {weights.tile_rows} and k of {weights.tile_length}, "
-            .. "but the matrix is {n} x {k}; use the native layout",
-    },
+}
+util.extend(linear.requires, WEIGHT_RULES)
+util.extend(linear.requires, {
     {
         holds = "!act || w_up.address || !bias_up.address && !scales_up.address",
         message = "bias_up and scales_up go with w_up; stacked weights have stacked ones",
@@ -110,7 +98,7 @@ linear.requires = {
         message = "repacked weights have no row stride; leave w_stride 0",
     },
     { holds = "!w_up.address || w_up.stride == w.stride", message = "w and w_up must have the same stride" },
-}
+})
 
 local OTHER_16_BIT_TYPE = { bf16 = "f16", f16 = "bf16" }
 

@@ -120,15 +120,6 @@ function Writer:project(stacks, norm_weight, y)
     return columns
 end
 
----A norm of rows as wide as the residual stream, in a launch of its own.
----@param role string
----@param arguments table<string, string> x, y, and perhaps a residual
-function Writer:norm(role, arguments)
-    local model = self.model
-    self.program:op("body", role, "norm", { norm = model.norm },
-        merge({ gain = self:gain(role, model.width), epsilon = model.epsilon }, arguments))
-end
-
 ---Multiplies x by the matrix with this role, and adds that to the residual stream.
 ---@param role string
 ---@param x string
@@ -140,7 +131,9 @@ function Writer:add_back(role, x, k)
     end
     local branch = self:activation("branch", self.model.width)
     self:linear(own, {}, { x = x, y = branch })
-    self:norm(role .. "_norm", { x = branch, residual = "hidden", y = "hidden" })
+    self.program:op("body", role .. "_norm", "norm", { norm = self.model.norm }, {
+        x = branch, gain = self:gain(role .. "_norm", self.model.width), residual = "hidden", y = "hidden", epsilon = self.model.epsilon,
+    })
 end
 
 return Writer
