@@ -31,6 +31,8 @@ static void print_times(const sc_sequence_timing *timing, const sc_sequence *ste
            1e6 * (double)step->batch / microseconds);
     if (times->floor > 0)
         printf("; floor %.2f us", times->floor);
+    if (times->details.distinct > 0)
+        printf("; a layer touched %.1f experts", times->details.distinct);
     putchar('\n');
     sc_table_printer printer = {0};
     sc_table_printer_header(&printer, timing->quick ? quick : full,

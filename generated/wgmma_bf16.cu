@@ -90,14 +90,7 @@ DEVICE void mbarrier_wait_cluster(Mbarrier *mbarrier, int phase);
 DEVICE void cluster_arrive();
 DEVICE void cluster_wait();
 DEVICE void prefetch_map(const TensorMap *map);
-DEVICE u64 matrix_descriptor(const u8 *first, int pitch);
-DEVICE void wgmma_fence();
-DEVICE void wgmma_commit();
-template <int PENDING> DEVICE void wgmma_wait();
 DEVICE void pin_sums(Sums &sums);
-DEVICE void wgmma_from_shared(Sums &sums, u64 weights, u64 x);
-DEVICE u8 *staged_weights(int slot);
-DEVICE u8 *staged_x(int slot);
 DEVICE Mbarrier *mbarriers();
 DEVICE Mbarrier *full_barrier(int slot);
 DEVICE Stage stage_after(Stage s, int by);
@@ -110,6 +103,8 @@ DEVICE int incoming_bytes(int owner);
 DEVICE void send_sums(const Sums &sums, u8 *slots, Mbarrier *delivered, int tile, int share, int first_rank);
 DEVICE void reduce_fragments(Fragment (&fragments)[TURNS], u8 *slots, int owner, int warp);
 DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first);
+template <int TAKEN>
+DEVICE void multiply_stage(Sums &sums, const Call &, const Work &, int tile, Stage stage);
 
 // ---- The kernel ----
 
@@ -118,18 +113,6 @@ constexpr int ROW_WARPS = 4, K_GROUPS = 1;
 // Its phase ends when all the shares of the block's fragments have arrived.
 DEVICE Mbarrier *delivered() { return mbarriers() + 2 * STAGES; }
 
-// The last consumers read on past the block's rows, into whatever follows them. Those sums are never stored.
-DEVICE void multiply_stage(Sums &sums, const Call &, const Work &, int tile, Stage stage) {
-    // The bytes from one group of eight rows to the next, and from one slice to the next.
-    constexpr int GROUP_PITCH = SLICES * 1024, SLICE_PITCH = 1024;
-    const u64 weights = matrix_descriptor(staged_weights(stage.slot) + tile / 4 * 8 * GROUP_PITCH, GROUP_PITCH);
-    const u64 x = matrix_descriptor(staged_x(stage.x_slot), 1024);
-    wgmma_fence();
-    UNROLL for (int step = 0; step < 4 * SLICES; step++)
-        wgmma_from_shared(sums, weights + step / 4 * SLICE_PITCH / 16 + step % 4 * 2, x + step / 4 * COLUMNS * 8 + step % 4 * 2);
-    wgmma_commit();
-    wgmma_wait<0>();
-}
 
 DEVICE void consume(const Call &call, const Work &work, int warp) {
     const int tile = warp % ROW_WARPS, k_group = K_GROUPS > 1 ? warp / ROW_WARPS : 0;
@@ -138,7 +121,7 @@ DEVICE void consume(const Call &call, const Work &work, int warp) {
     wait_for_previous();
     NO_UNROLL for (Stage s = {k_group, k_group, 0, k_group}; s.index < work.count; s = stage_after(s, K_GROUPS)) {
         mbarrier_wait(full_barrier(s.slot), s.phase);
-        multiply_stage(sums, call, work, tile, s);
+        multiply_stage<4 * SLICES>(sums, call, work, tile, s);
         finish_stage(work, s);
     }
     pin_sums(sums);
@@ -537,4 +520,18 @@ DEVICE void write_fragments(const Call &call, const Fragment (&fragments)[TURNS]
 // The same for a kernel that has fetched no addends.
 DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first) {
     write_fragments(call, fragments, first);
+}
+
+// The last consumers read on past the block's rows, into whatever follows them. Those sums are never stored.
+template <int TAKEN>
+DEVICE void multiply_stage(Sums &sums, const Call &, const Work &, int tile, Stage stage) {
+    // The bytes from one group of eight rows to the next, and from one slice to the next.
+    constexpr int GROUP_PITCH = SLICES * 1024, SLICE_PITCH = 1024;
+    const u64 weights = matrix_descriptor(staged_weights(stage.slot) + tile / 4 * 8 * GROUP_PITCH, GROUP_PITCH);
+    const u64 x = matrix_descriptor(staged_x(stage.x_slot), 1024);
+    wgmma_fence();
+    UNROLL for (int step = 0; step < TAKEN; step++)
+        wgmma_from_shared(sums, weights + step / 4 * SLICE_PITCH / 16 + step % 4 * 2, x + step / 4 * COLUMNS * 8 + step % 4 * 2);
+    wgmma_commit();
+    wgmma_wait<0>();
 }

@@ -17,11 +17,6 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-// Four 16-bit values.
-struct alignas(8) Quad {
-    u32 word[2];
-};
-
 #define DEVICE static __device__ __forceinline__
 #define KERNEL(threads, resident) __global__ void __launch_bounds__(threads, resident)
 #define UNROLL _Pragma("unroll")
@@ -45,6 +40,9 @@ struct Sums {
 };
 
 constexpr int ROWS = 64, K_BLOCKS = 2, ROW_BLOCKS = 1, STAGES = 6, X_STAGES = 6;
+
+// A stage has SLICES slices of 64 of k.
+constexpr int SLICES = 4, W_BYTES = 9216, X_BYTES = SLICES * COLUMNS * 128;
 
 // One of the block's stages, and its slots in the two buffers, which are counted along to save dividing.
 struct Stage {
@@ -82,23 +80,10 @@ struct Fragment {
 // Four lanes share a chunk of a row. Each takes STEPS times four weights, of which LANE_WIDTH lie side by side.
 constexpr int CHUNK = 256, CHUNK_BYTES = 144, STEPS = 16, LANE_WIDTH = 4;
 
-// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
-struct Place {
-    int first, later, part;
-};
-
 struct Row {
     const u8 *strip;
     int place; // among the rows of its strip
 };
-
-struct Chunk {
-    u32 own[8], common[4];
-    int part;
-};
-
-// The lane works out the factors of this many of its row's groups.
-constexpr int FACTORED_GROUPS = 4;
 
 // Two 16-bit numbers that make a group's weights of its codes.
 typedef u32 Factors;
@@ -106,9 +91,6 @@ typedef u32 Factors;
 DEVICE void barrier();
 DEVICE void wait_for_previous();
 DEVICE int least(int a, int b);
-DEVICE int lane_row();
-DEVICE int lane_part();
-DEVICE int sum_row(int i);
 DEVICE u8 *swizzled_memory();
 DEVICE int warp_index();
 DEVICE bool is_elected();
@@ -120,15 +102,8 @@ DEVICE void mbarrier_wait(Mbarrier *mbarrier, int phase);
 DEVICE void mbarrier_wait_cluster(Mbarrier *mbarrier, int phase);
 DEVICE void cluster_arrive();
 DEVICE void cluster_wait();
-DEVICE u64 matrix_descriptor(const u8 *first, int pitch);
-DEVICE void wgmma_fence();
-DEVICE void wgmma_commit();
-template <int PENDING> DEVICE void wgmma_wait();
 DEVICE void pin_sums(Sums &sums);
-DEVICE void pin_quads(Quad (&w)[2]);
-DEVICE void wgmma_from_registers(Sums &sums, const Quad (&w)[2], u64 x);
 DEVICE u8 *staged_weights(int slot);
-DEVICE u8 *staged_x(int slot);
 DEVICE Mbarrier *mbarriers();
 DEVICE Mbarrier *full_barrier(int slot);
 DEVICE Stage stage_after(Stage s, int by);
@@ -141,13 +116,8 @@ DEVICE int incoming_bytes(int owner);
 DEVICE void send_sums(const Sums &sums, u8 *slots, Mbarrier *delivered, int tile, int share, int first_rank);
 DEVICE void reduce_fragments(Fragment (&fragments)[TURNS], u8 *slots, int owner, int warp);
 DEVICE void store_fragments(const Call &call, Fragment (&fragments)[TURNS], int first);
-DEVICE Chunk load_chunk(const Call &, const Row &row, Place at);
-DEVICE int factored_row();
-DEVICE Chunk factored_part(const Chunk &chunk);
-DEVICE int factoring_lane(int row, int group);
-DEVICE Factors factors_of_lane(Factors own, int lane);
-DEVICE u32 group_factors(const Chunk &chunk, int group);
-DEVICE Quad dequantised_quad(const Chunk &chunk, int step, u32 factors);
+template <int TAKEN>
+DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int tile, Stage stage);
 
 // ---- The kernel ----
 
@@ -161,43 +131,6 @@ DEVICE Row staged_row(const Call &, const Work &, int tile, int row, Stage stage
     return {staged_weights(stage.slot) + least(tile, ROWS / 16 - 1) * 16 * CHUNK_BYTES, row};
 }
 
-DEVICE void scale_rows(Sums &sums, const float (&scales)[2]) {
-    UNROLL for (int i = 0; i < COLUMNS / 2; i++)
-        sums.of[i] *= scales[sum_row(i % 4)];
-}
-
-// The tensor cores take the weights from registers. While they work on some steps of 16 of k, the next are dequantised.
-DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int tile, Stage stage) {
-    constexpr int STEPS_AT_ONCE = 4;
-    const Place at = {0, 0, lane_part()};
-    const Row rows[2] = {staged_row(call, work, tile, lane_row(), stage), staged_row(call, work, tile, 8 + lane_row(), stage)};
-    const Chunk weights[2] = {load_chunk(call, rows[0], at), load_chunk(call, rows[1], at)};
-    constexpr int GROUP_STEPS = 2;
-    const Row own_row = staged_row(call, work, tile, factored_row(), stage);
-    const Chunk own = factored_part(load_chunk(call, own_row, at));
-    Factors factors[2];
-    const u64 x = matrix_descriptor(staged_x(stage.x_slot), 1024);
-    UNROLL for (int first = 0; first < STEPS; first += STEPS_AT_ONCE) {
-        Quad quads[STEPS_AT_ONCE][2];
-        UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++)
-            UNROLL for (int r = 0; r < 2; r++) {
-                const int group = step / GROUP_STEPS;
-                if (step % GROUP_STEPS == 0)
-                    factors[r] = factors_of_lane(group_factors(own, group % FACTORED_GROUPS), factoring_lane(r, group));
-                quads[step - first][r] = dequantised_quad(weights[r], step, factors[r]);
-            }
-        UNROLL for (int i = 0; i < STEPS_AT_ONCE; i++)
-            pin_quads(quads[i]);
-        wgmma_fence();
-        UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++)
-            wgmma_from_registers(sums, quads[step - first], x + step / 4 * COLUMNS * 8 + step % 4 * 2);
-        wgmma_commit();
-        if (first + STEPS_AT_ONCE < STEPS)
-            wgmma_wait<1>();
-    }
-    wgmma_wait<0>();
-}
-
 DEVICE void consume(const Call &call, const Work &work, int warp) {
     const int tile = warp % ROW_WARPS, k_group = K_GROUPS > 1 ? warp / ROW_WARPS : 0;
     Sums sums = {};
@@ -205,7 +138,7 @@ DEVICE void consume(const Call &call, const Work &work, int warp) {
     wait_for_previous();
     NO_UNROLL for (Stage s = {k_group, k_group, 0, k_group}; s.index < work.count; s = stage_after(s, K_GROUPS)) {
         mbarrier_wait(full_barrier(s.slot), s.phase);
-        multiply_stage(sums, call, work, tile, s);
+        multiply_stage<4 * SLICES>(sums, call, work, tile, s);
         finish_stage(work, s);
     }
     pin_sums(sums);
@@ -254,6 +187,11 @@ constexpr int WARP = 32;
 // The widest load.
 struct alignas(16) Vector {
     u32 word[4];
+};
+
+// Four 16-bit values.
+struct alignas(8) Quad {
+    u32 word[2];
 };
 
 // The mask tells the compiler that dividing the index needs no care for its sign.
@@ -339,9 +277,6 @@ DEVICE int greatest(int a, int b) { return a > b ? a : b; }
 DEVICE int lane_row() { return thread_index() % WARP / 4; }
 
 DEVICE int lane_part() { return thread_index() % 4; }
-
-// Sum i belongs to this one of the lane's rows of weights.
-DEVICE int sum_row(int i) { return i / 2; }
 
 // The same memory as shared_memory(), but aligned to the 1024 bytes over which TMA's swizzle repeats.
 DEVICE u8 *swizzled_memory() {
@@ -482,9 +417,6 @@ DEVICE u32 transpose_pairs(u32 pair) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
     return pair;
 }
-
-// A stage has SLICES slices of 64 of k.
-constexpr int SLICES = 4, W_BYTES = 9216, X_BYTES = SLICES * COLUMNS * 128;
 
 DEVICE u8 *staged_weights(int slot) { return swizzled_memory() + slot * W_BYTES; }
 
@@ -668,6 +600,11 @@ template <int COUNT> DEVICE u32 pick_word(const u32 (&words)[COUNT], int index) 
     return left[0];
 }
 
+struct Chunk {
+    u32 own[8], common[4];
+    int part;
+};
+
 struct Block {
     const Chunk &chunk;
     int index;
@@ -713,6 +650,11 @@ DEVICE float q4_k_scale(Block block, int group) { return k_quant_field(block, 0,
 
 DEVICE float q4_k_minimum(Block block, int group) { return k_quant_field(block, 1, group); }
 
+// Which chunk of a row, and which part of it. `later` is mostly a constant, and so goes into the load instruction.
+struct Place {
+    int first, later, part;
+};
+
 // The bytes of this many rows lie together.
 constexpr int STRIP_ROWS = 16;
 
@@ -748,6 +690,9 @@ DEVICE float chunk_minimum(const Chunk &chunk, int group) {
 
 // Four lanes have the same two rows, so they share out the work on those rows' factors. This is a lane's row.
 DEVICE int factored_row() { return 8 * (lane_part() % 2) + lane_row(); }
+
+// The lane works out the factors of this many of its row's groups.
+constexpr int FACTORED_GROUPS = 4;
 
 DEVICE Chunk factored_part(const Chunk &chunk) { return chunk; }
 
@@ -786,4 +731,37 @@ DEVICE Quad dequantised_quad(const Chunk &chunk, int step, u32 factors) {
         quad.word[half] = multiply_add_bf16_pairs(codes, low_twice(factors), high_twice(factors));
     }
     return quad;
+}
+
+// The tensor cores take the weights from registers. While they work on some steps of 16 of k, the next are dequantised.
+template <int TAKEN>
+DEVICE void multiply_stage(Sums &sums, const Call &call, const Work &work, int tile, Stage stage) {
+    constexpr int STEPS_AT_ONCE = 4;
+    const Place at = {0, 0, lane_part()};
+    const Row rows[2] = {staged_row(call, work, tile, lane_row(), stage), staged_row(call, work, tile, 8 + lane_row(), stage)};
+    const Chunk weights[2] = {load_chunk(call, rows[0], at), load_chunk(call, rows[1], at)};
+    constexpr int GROUP_STEPS = 2;
+    const Row own_row = staged_row(call, work, tile, factored_row(), stage);
+    const Chunk own = factored_part(load_chunk(call, own_row, at));
+    Factors factors[2];
+    const u64 x = matrix_descriptor(staged_x(stage.x_slot), 1024);
+    UNROLL for (int first = 0; first < TAKEN; first += STEPS_AT_ONCE) {
+        Quad quads[STEPS_AT_ONCE][2];
+        UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++)
+            UNROLL for (int r = 0; r < 2; r++) {
+                const int group = step / GROUP_STEPS;
+                if (step % GROUP_STEPS == 0)
+                    factors[r] = factors_of_lane(group_factors(own, group % FACTORED_GROUPS), factoring_lane(r, group));
+                quads[step - first][r] = dequantised_quad(weights[r], step, factors[r]);
+            }
+        UNROLL for (int i = 0; i < STEPS_AT_ONCE; i++)
+            pin_quads(quads[i]);
+        wgmma_fence();
+        UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++)
+            wgmma_from_registers(sums, quads[step - first], x + step / 4 * COLUMNS * 8 + step % 4 * 2);
+        wgmma_commit();
+        if (first + STEPS_AT_ONCE < TAKEN)
+            wgmma_wait<1>();
+    }
+    wgmma_wait<0>();
 }

@@ -139,6 +139,7 @@ static shapecut_status take_reading(const sc_message *reply, sc_reading *reading
 
 static void take_details(const sc_message *reply, sc_cycle_details *details) {
     const json_t *names = json_object_get(reply->fields, "kernels");
+    details->distinct = number_of(reply, "distinct");
     for (size_t i = 0; i < json_array_size(names); i++) {
         sc_strings_add(&details->kernels, json_string_value(json_array_get(names, i)));
         details->added[i] = json_number_value(json_array_get(json_object_get(reply->fields, "added"), i));

@@ -52,10 +52,11 @@ typedef struct {
 /* Whatever the kernel does ends up in the reading. A failure means that the problem cannot be measured. */
 shapecut_status sc_client_measure(sc_client *client, const sc_request *request, sc_reading *reading);
 
-/* Starts as {0}. Both have an entry for each problem of a sequence. */
+/* Starts as {0}. The two lists have an entry for each problem of a sequence. */
 typedef struct {
     sc_strings kernels;
     double added[SC_MOST_SEQUENCE_PROBLEMS]; /* the microseconds that its launches add to a step */
+    double distinct; /* the mean number of values in a step's activations of ids, or 0 if it has none */
 } sc_cycle_details;
 
 /* The same for one cycle of a sequence, with the kernels that the runtime picks from these packs. The

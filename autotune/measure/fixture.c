@@ -62,10 +62,14 @@ shapecut_status sc_repack_on_host(const sc_buffers *buffers, const sc_format *fo
     const shapecut_status status = sc_generator_repack_order(buffers->generator, format, order);
     for (size_t i = 0; i < tile_bytes; i++)
         offsets[i] = order[i] / width * row_bytes + order[i] % width;
-    for (size_t row = 0; status == SHAPECUT_OK && row < rows; row += format->tile_rows)
-        for (size_t column = 0; column < row_bytes; column += width)
+    for (size_t row = 0; status == SHAPECUT_OK && row < rows; row += format->tile_rows) {
+        const size_t tail = row_bytes % width;
+        for (size_t column = 0; column < row_bytes - tail; column += width)
             for (size_t i = 0; i < tile_bytes; i++)
                 *repacked++ = native[row * row_bytes + column + offsets[i]];
+        for (size_t i = 1; i <= format->tile_rows; i++, repacked += tail)
+            memcpy(repacked, native + (row + i) * row_bytes - tail, tail);
+    }
     free(offsets);
     free(order);
     return status;

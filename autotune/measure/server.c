@@ -208,6 +208,7 @@ static void report_details(const sc_cycle_details *details, sc_message *reply) {
     }
     json_object_set_new(reply->fields, "kernels", names);
     json_object_set_new(reply->fields, "added", added);
+    json_object_set_new(reply->fields, "distinct", json_real(details->distinct));
 }
 
 static shapecut_status measure_sequence(measurer *state, const sc_message *request, sc_message *reply) {

@@ -159,6 +159,8 @@ static shapecut_status measure(step_run *run, const sc_cycle_task *task, sc_resu
     if (task->timing == SC_TIME_ONCE)
         return time_once(run, task->leader, result);
     SC_TRY(time_in_rounds(run, result));
+    SC_TRY(
+        sc_step_memory_count_ids(&run->cycle->members.items->buffers, &run->cycle->step, &details->distinct));
     return task->timing == SC_TIME_OP_BY_OP ? time_op_by_op(run, result->microseconds, details->added)
                                             : SHAPECUT_OK;
 }

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* Primes, so that the rows of a matrix differ. */
-enum { PATTERN_VALUES = 16381, PATTERN_BLOCKS = 1021, PATTERN_TILES = 61 };
+enum { PATTERN_VALUES = 16381, PATTERN_BLOCKS = 1021, PATTERN_TILES = 61, PATTERN_STRIPS = 13 };
 
 /* Gains this small keep the activations finite even in f16, though quantised weights are near 1. What stays
  * in f32, such as the divisors of RoPE's frequencies, is near 1 in a real model too. */
@@ -25,11 +25,15 @@ static void draw_values(const sc_format *format, uint64_t *seed, sc_buffer *patt
     }
 }
 
-/* Repacked tiles lie one after another, so whole ones may be repeated too. */
-static shapecut_status draw_blocks(sc_buffers *buffers, const sc_format *format, bool repacked,
+/* Repacked tiles lie one after another, so whole ones may be repeated too, or whole rows if they have tails.
+ * `repacked` is the length of the rows, or 0 in the native layout. */
+static shapecut_status draw_blocks(sc_buffers *buffers, const sc_format *format, size_t repacked,
                                    uint64_t *seed, sc_buffer *pattern) {
-    const size_t row_blocks = (size_t)PATTERN_TILES * format->tile_length / format->block_elements;
-    const size_t count = repacked ? format->tile_rows * row_blocks : PATTERN_BLOCKS;
+    const bool has_tails = repacked && repacked % format->tile_length;
+    const size_t length = has_tails ? repacked : (size_t)PATTERN_TILES * format->tile_length;
+    const size_t rows = (size_t)(has_tails ? PATTERN_STRIPS : 1) * format->tile_rows;
+    const size_t row_blocks = length / format->block_elements;
+    const size_t count = repacked ? rows * row_blocks : PATTERN_BLOCKS;
     sc_sample sample;
     SC_TRY(sc_buffers_sample(buffers, format, &sample));
     for (size_t i = 0; i < count; i++)
@@ -40,13 +44,13 @@ static shapecut_status draw_blocks(sc_buffers *buffers, const sc_format *format,
     sc_buffer native = {0};
     sc_buffer_append(&native, pattern->data, pattern->size);
     const shapecut_status status =
-        sc_repack_on_host(buffers, format, format->tile_rows, row_blocks * format->block_bytes,
+        sc_repack_on_host(buffers, format, rows, row_blocks * format->block_bytes,
                           (unsigned char *)native.data, (unsigned char *)pattern->data);
     sc_buffer_free(&native);
     return status;
 }
 
-static shapecut_status fill(sc_buffers *buffers, const sc_step_tensor *tensor, bool repacked,
+static shapecut_status fill(sc_buffers *buffers, const sc_step_tensor *tensor, size_t repacked,
                             uint64_t *seed) {
     sc_buffer pattern = {0};
     shapecut_status status = SHAPECUT_OK;
@@ -99,8 +103,10 @@ shapecut_status sc_step_memory_make(sc_buffers *buffers, const char *program, in
     uint64_t seed = 1;
     for (size_t i = 0; i < step->program.tensor_count; i++) {
         const sc_program_tensor *declared = &step->program.tensors[i];
+        const sc_step_tensor *tensor = &step->tensors.items[i];
         if (declared->role == SHAPECUT_WEIGHT || declared->role == SHAPECUT_CACHE)
-            SC_TRY(fill(buffers, &step->tensors.items[i], declared->repacked, &seed));
+            SC_TRY(fill(buffers, tensor, declared->repacked ? (size_t)tensor->shape[declared->dims - 1] : 0,
+                        &seed));
     }
     return buffers->device->driver->synchronise(buffers->device, buffers->stream);
 }
@@ -123,4 +129,37 @@ shapecut_status sc_step_memory_lend(const sc_step_memory *memory, shapecut_conte
             SC_TRY(shapecut_step_bind(*step, declared->name, &tensor));
     }
     return shapecut_step_allocate(*step);
+}
+
+static int ascending(const void *first, const void *second) {
+    const int32_t a = *(const int32_t *)first, b = *(const int32_t *)second;
+    return (a > b) - (a < b);
+}
+
+static shapecut_status add_distinct(const sc_buffers *buffers, const sc_step_tensor *tensor,
+                                    size_t *distinct) {
+    const size_t count = tensor->bytes / sizeof(int32_t);
+    int32_t *ids = sc_allocate(count, sizeof *ids);
+    const shapecut_status status = buffers->device->driver->copy(buffers->device, ids, tensor->data,
+                                                                 tensor->bytes, SC_DOWNLOAD, buffers->stream);
+    qsort(ids, count, sizeof *ids, ascending);
+    for (size_t i = 0; i < count; i++)
+        *distinct += i == 0 || ids[i] != ids[i - 1];
+    free(ids);
+    return status;
+}
+
+shapecut_status sc_step_memory_count_ids(const sc_buffers *buffers, const sc_step_memory *memory,
+                                         double *mean) {
+    const shapecut_step *step = memory->owner;
+    size_t tensors = 0, distinct = 0;
+    for (size_t i = 0; i < step->program.tensor_count; i++) {
+        const sc_step_tensor *tensor = &step->tensors.items[i];
+        if (step->program.tensors[i].role != SHAPECUT_ACTIVATION || !sc_format_is_integer(&tensor->format))
+            continue;
+        SC_TRY(add_distinct(buffers, tensor, &distinct));
+        tensors++;
+    }
+    *mean = tensors ? (double)distinct / (double)tensors : 0;
+    return SHAPECUT_OK;
 }

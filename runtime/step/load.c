@@ -36,7 +36,8 @@ static shapecut_status add_to(const transfer *job, const shapecut_tensor *chunk)
 
 static shapecut_status repack(const transfer *job, const shapecut_tensor *from, const shapecut_tensor *to) {
     const shapecut_argument arguments[] = {SHAPECUT_OPERAND("from", from), SHAPECUT_OPERAND("to", to)};
-    return sc_step_launch_once(job->step, "repack", arguments, SC_COUNT(arguments), job->stream);
+    const char *problem = sc_loading_has_tails(&job->loading) ? "repack tails=1" : "repack";
+    return sc_step_launch_once(job->step, problem, arguments, SC_COUNT(arguments), job->stream);
 }
 
 static shapecut_status convert(const transfer *job, shapecut_tensor *chunk, shapecut_tensor to) {

@@ -122,8 +122,8 @@ static shapecut_status visit_source(const sc_step_tensors *tensors, size_t index
     }
     if (!loading.repacks)
         return SHAPECUT_OK;
-    snprintf(text, sizeof text, "repack n=%" PRId64 " k=%" PRId64 " weights=%s", loading.rows, loading.length,
-             loading.to->name);
+    snprintf(text, sizeof text, "repack n=%" PRId64 " k=%" PRId64 " weights=%s tails=%d", loading.rows,
+             loading.length, loading.to->name, sc_loading_has_tails(&loading));
     return visit_text(outliner, text);
 }
 

@@ -16,6 +16,11 @@ typedef struct {
 
 sc_loading sc_loading_of(const sc_step_tensors *tensors, size_t source);
 
+/* Whether the rows that it repacks end in less than a tile. */
+static inline bool sc_loading_has_tails(const sc_loading *loading) {
+    return loading->length % loading->to->tile_length != 0;
+}
+
 /* The source as the file has it, dense and with no address. */
 shapecut_tensor sc_source_tensor(const sc_step_tensors *tensors, size_t source);
 uint64_t sc_source_bytes(const sc_step_tensors *tensors, size_t source);

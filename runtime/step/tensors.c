@@ -25,10 +25,9 @@ static shapecut_status check_tiles(const sc_program_tensor *declared, const sc_s
     const sc_format *format = &weight->format;
     if (!format->tile_rows || !format->tile_length)
         return sc_invalid("%s has no repacked layout", format->name);
-    if (declared->dims < 2 || weight->shape[declared->dims - 2] % format->tile_rows ||
-        weight->shape[declared->dims - 1] % format->tile_length)
-        return sc_invalid("repacked %s needs whole tiles of %" PRIu32 " by %" PRIu32, format->name,
-                          format->tile_rows, format->tile_length);
+    if (declared->dims < 2 || weight->shape[declared->dims - 2] % format->tile_rows)
+        return sc_invalid("repacked %s needs a multiple of %" PRIu32 " rows", format->name,
+                          format->tile_rows);
     return SHAPECUT_OK;
 }
 

@@ -34,7 +34,7 @@ function family.generals()
     local list = {}
     for _, format in ipairs(catalogue.formats()) do
         if repack.applies(format) then
-            local pattern = "repack n=* k=* weights=" .. format.name
+            local pattern = "repack n=* k=* tails=* weights=" .. format.name
             table.insert(list, { pattern = pattern, priority = 0, parameters = { warps = 4 }, off_path = true })
         end
     end

@@ -11,7 +11,7 @@ DEVICE u32 iq2_s_codes(Block block, int step) {
     const u32 low = permute(block_bytes(block, 2 + 2 * step, 2), 0, 0x4440 + part / 2);
     const u32 high = move_bits(block_bytes(block, 66 + step / 8 * 4, 4) >> part / 2 * 2, step % 8 * 4, 8) & 768;
     const u32 signs = block_bytes(block, 34 + step / 2 * 4, 4) >> (step % 2 * 16 + 4 * part);
-    return iq2_s_look_up(2 * (low | high) + part % 2, signs, 0);
+    return iq2_s_look_up(2 * (low | high) + part % 2, four_signs(signs));
 }
 
 DEVICE float iq2_s_scale(Block block, int group) {

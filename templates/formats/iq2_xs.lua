@@ -9,7 +9,7 @@ return codebook.format({
 DEVICE u32 iq2_xs_codes(Block block, int step) {
     const int part = block_part(block);
     const u32 entry = block_bytes(block, 2 + 4 * step, 4) >> part / 2 * 16;
-    return iq2_xs_look_up(2 * (entry & 511) + part % 2, with_eighth_sign(entry >> 9), part % 2 * 4);
+    return iq2_xs_look_up(2 * (entry & 511) + part % 2, half_of_eight_signs(entry >> 9, part % 2));
 }
 
 DEVICE float iq2_xs_scale(Block block, int group) {

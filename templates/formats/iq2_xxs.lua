@@ -9,7 +9,7 @@ DEVICE u32 iq2_xxs_codes(Block block, int step) {
     const int part = block_part(block);
     const u32 index = permute(block_bytes(block, 2 + step / 2 * 8 + step % 2 * 2, 2), 0, 0x4440 + part / 2);
     const u32 signs = block_bytes(block, 6 + step / 2 * 8, 4) >> (step % 2 * 14 + part / 2 * 7);
-    return iq2_xxs_look_up(2 * index + part % 2, with_eighth_sign(signs), part % 2 * 4);
+    return iq2_xxs_look_up(2 * index + part % 2, half_of_eight_signs(signs, part % 2));
 }
 
 DEVICE float iq2_xxs_scale(Block block, int group) { return odd_scale(block_bytes(block, 9 + 8 * group, 1), 1, block_f16(block, 0) / 8); }

@@ -10,7 +10,7 @@ DEVICE u32 iq3_s_codes(Block block, int step) {
     const int part = block_part(block);
     const u32 ninth = move_bits(block_bytes(block, 66 + step / 8 * 4, 4) >> part, step % 8 * 4, 8) & 256;
     const u32 signs = block_bytes(block, 74 + step / 2 * 4, 4) >> (step % 2 * 16 + 4 * part);
-    return iq3_s_look_up(lane_byte(block, 2 + 4 * step) | ninth, signs, 0);
+    return iq3_s_look_up(lane_byte(block, 2 + 4 * step) | ninth, four_signs(signs));
 }
 
 DEVICE float iq3_s_scale(Block block, int group) { return odd_scale(block_bytes(block, 106, 4), group, block_f16(block, 0)); }

@@ -8,7 +8,7 @@ return codebook.format({
 DEVICE u32 iq3_xxs_codes(Block block, int step) {
     const int part = block_part(block);
     const u32 signs = block_bytes(block, 66 + step / 2 * 4, 4) >> (step % 2 * 14 + part / 2 * 7);
-    return iq3_xxs_look_up(lane_byte(block, 2 + 4 * step), with_eighth_sign(signs), part % 2 * 4);
+    return iq3_xxs_look_up(lane_byte(block, 2 + 4 * step), half_of_eight_signs(signs, part % 2));
 }
 
 DEVICE float iq3_xxs_scale(Block block, int group) { return odd_scale(block_bytes(block, 69 + 4 * group, 1), 1, block_f16(block, 0) / 4); }

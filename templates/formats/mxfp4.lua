@@ -5,9 +5,11 @@ local SIZES = { 0, 1, 2, 3, 4, 6, 8, 12 }
 
 return {
     contract = 1, block_elements = 32, block_bytes = 17, scale_type = "e8m0",
-    codes = "e2m1", group = 32, lane_bytes = { first = 1, count = 16 },
+    codes = "e2m1", group = 32, nibble_steps = 1, lane_bytes = { first = 1, count = 16 },
     source = [[
 DEVICE u32 mxfp4_codes(Block block, int step) { return lane_word(block, 1) >> 4 * step & 0x0f0f0f0f; }
+
+DEVICE u32 mxfp4_nibbles(Block block, int) { return lane_word(block, 1); }
 
 // 2^(e - 128). The two smallest are subnormal: for them the second term is the greater.
 DEVICE float mxfp4_power(int e) { return as_float(greatest((e - 1) * 0x800000, (e + 1) * 0x200000)); }

@@ -10,6 +10,7 @@ local repack = {
         { name = "n", kind = "dimension" },
         { name = "k", kind = "dimension" },
         { name = "weights", kind = "format" },
+        { name = "tails", kind = "flag" }, -- k need not be whole tiles. Only the ops of experts read such a matrix.
     },
     scalars = { { name = "inverse", type = "integer", default = 0, least = 0, most = 1 } },
     operands = {
@@ -26,7 +27,7 @@ local repack = {
     requires = {
         { holds = "weights.tile_rows", message = "{weights} has no repacked layout; use it as it is" },
         {
-            holds = "n % weights.tile_rows == 0 && k % weights.tile_length == 0",
+            holds = "n % weights.tile_rows == 0 && (tails || k % weights.tile_length == 0)",
             message = "repacked {weights} needs n to be a multiple of {weights.tile_rows} and k of {weights.tile_length}, "
                 .. "but the matrix is {n} x {k}; use the native layout",
         },
@@ -50,15 +51,30 @@ function repack.fill(_, data, _, draw)
     data.inverse = draw % 2
 end
 
+-- For each byte of 16 repacked rows, its offset among the same rows in the native layout.
+local function strip_order(format, k)
+    local tile, order = layout.order(format), {}
+    local width, row_bytes = #tile // layout.ROWS, k // format.block_elements * format.block_bytes
+    for corner = 0, row_bytes - width, width do
+        for _, offset in ipairs(tile) do
+            order[#order + 1] = corner + offset // width * row_bytes + offset % width
+        end
+    end
+    for row = 1, layout.ROWS do
+        for offset = row * row_bytes - row_bytes % width, row * row_bytes - 1 do
+            order[#order + 1] = offset
+        end
+    end
+    return order
+end
+
 ---@param problem table
 ---@param data table
 function repack.reference(problem, data)
-    local order = layout.order(catalogue.format(problem.weights))
-    local tile_width, across = #order // layout.ROWS, problem.k // layout.LENGTH
-    for tile = 0, problem.n // layout.ROWS * across - 1 do
-        local corner = (tile // across * layout.ROWS * across + tile % across) * tile_width
+    local order = strip_order(catalogue.format(problem.weights), problem.k)
+    for strip = 0, problem.n // layout.ROWS - 1 do
         for i, offset in ipairs(order) do
-            local native, repacked = corner + offset // tile_width * across * tile_width + offset % tile_width, tile * #order + i - 1
+            local native, repacked = strip * #order + offset, strip * #order + i - 1
             if data.inverse == 1 then
                 data.to[native] = data.from[repacked]
             else

@@ -44,7 +44,7 @@ Test(step_program, a_fault_is_named_with_its_line) {
         {FIRST "weight w; type f32; dim 4; from a f32 4; with x a f32 1", "with"},
         {FIRST "weight w; type q8_0; dim 4; dim 48", "weight w: the last dimension=48"},
         {FIRST "weight w; type f32; dim 16; dim 256; repacked", "f32 has no repacked layout"},
-        {FIRST "weight w; type q8_0; dim 8; dim 256; repacked", "needs whole tiles"},
+        {FIRST "weight w; type q8_0; dim 8; dim 256; repacked", "needs a multiple of 16 rows"},
         {FIRST "weight w; type q8_0; dim 16; dim 256; repacked; from a q8_0 8; from b q8_0 8",
          "from a: it has 8"},
         {FIRST "constant c; type f32; dim 3; values 1 2", "2 values for 3 elements"},

@@ -43,10 +43,10 @@ end
 function attention.write(writer)
     local model, width = writer.model, writer.model.width
     local q_width, kv_width = model.heads * model.head_size, model.kv_heads * model.head_size
-    local norm_weight, qkv = writer:gain("attention_norm", width), writer:activation("qkv", q_width + 2 * kv_width)
+    local input, qkv = writer:normed("attention_norm"), writer:activation("qkv", q_width + 2 * kv_width)
     writer:project(model.stacked and { writer:matrix("qkv", q_width + 2 * kv_width, width) } or Stack.join({
         writer:matrix("q", q_width, width), writer:matrix("k", kv_width, width), writer:matrix("v", kv_width, width),
-    }, ""), norm_weight, qkv)
+    }, ""), input, qkv)
     writer:add_back("o", attend(writer, {
         q = heads(writer, "q", qkv, 0, model.heads),
         new_k = heads(writer, "new_k", qkv, model.heads, model.kv_heads),

@@ -3,6 +3,7 @@
 local catalogue = require("core.catalogue")
 local experts = require("pieces.experts.op")
 local generals = require("pieces.linear.generals")
+local repack = require("pieces.quant.repack")
 local util = require("core.util")
 
 local RESCALED = require("pieces.linear.rescaled")
@@ -12,6 +13,14 @@ local FIXED = { fill = 0, batch_blocks = 1, k_blocks = 1 }
 
 local LEAST_BLOCK_BYTES = 16 << 10
 local MOST_ROWS = { dot = 8, mma = 32 }
+
+-- The families size their blocks to fill a GPU, of which each expert gets only a share. An expert's blocks form no clusters.
+local function shared_out(job)
+    local target = job.target
+    return util.strict(merge(job, { target = util.strict(merge(target, {
+        sm_count = math.max(1, target.sm_count // job.touched), has = util.strict(merge(target.has, { clusters = false })),
+    })) }))
+end
 
 local function pattern(half, kind)
     local takes_scales = kind.format.scaled or kind.format.name == RESCALED
@@ -48,7 +57,7 @@ end
 local function spaces_for(inner, job)
     local list = {}
     for _, tokens in ipairs(experts.token_choices(job.routed)) do
-        local own = catalogue.op(job.routed.op).job(job.problem, job.target, { tokens = tokens })
+        local own = shared_out(catalogue.op(job.routed.op).job(job.problem, job.target, { tokens = tokens }))
         local spaces = inner.serves(own) and inner.space(own) or {}
         for _, space in ipairs((spaces[1] or not inner.serves(own)) and spaces or { spaces }) do
             space = merge(space, { tokens = { tokens } }, job.half == "up" and { early = { 0 } } or {})
@@ -88,18 +97,28 @@ local function check(inner, job, config)
     return inner.check(job, config)
 end
 
+local function serves(inner, job)
+    if job.k and job.tails and inner.name ~= "staged" then
+        return nil, ("it reads only whole tiles, so k must be a multiple of %d"):format(repack.LENGTH)
+    end
+    return inner.serves(job)
+end
+
 ---@param half "up"|"down"
 ---@param name string the family of `linear`
 ---@return table family
 return function(half, name)
     local inner = merge(require("families." .. name), { name = name })
     local function derive(job, parameters)
+        job = shared_out(job)
         local config = inner.derive(job, parameters)
         local own_bytes = inner.launch(job, util.strict(merge(parameters, config))).shared_bytes
         return merge(config, { group_offset = util.pad(own_bytes, 0, 16) })
     end
     local function launch(job, config)
-        local own = inner.launch(job, config)
+        local own = inner.launch(shared_out(job), config)
+        own.grid[2] = { "slots" }
+        own.guards[#own.guards + 1] = job.tails and name ~= "staged" and { "k", multiple = repack.LENGTH } or nil
         -- Behind the family's own memory lie the pass's pairs, their count, and a flag for each.
         return merge(own, { shared_bytes = config.group_offset + 4 * (2 * config.tokens + 1), registers = own.registers + 8 })
     end
@@ -109,8 +128,11 @@ return function(half, name)
         template = ("families/%s.cu.in"):format(name),
         parameters = merge(inner.parameters, { tokens = { 1, 32 } }),
         space = function(job) return spaces_for(inner, job) end,
-        default = function(job) return default(inner, job) end,
-        check = function(job, config) return check(inner, job, config) end,
+        default = function(job) return default(inner, shared_out(job)) end,
+        serves = function(job) return serves(inner, shared_out(job)) end,
+        priority = function(job) return inner.priority(shared_out(job)) end,
+        check = function(job, config) return check(inner, shared_out(job), config) end,
+        promising = function(job, config) return inner.promising(shared_out(job), config) end,
         derive = derive, launch = launch,
         generals = function(target) return list_generals(half, name, target) end,
     })

@@ -1,12 +1,12 @@
 -- What the ops experts_up and experts_down share. Each is `linear` for every expert that some token chose, over just those tokens.
 --
--- A pair is a token with one of its top_k slots, and pairs count through the rows of `ids`. The families of `linear` do the work:
--- they are shown one expert's matrix, with at most `tokens` of its pairs as the batch, and pieces/experts/routing.cu.in tells
--- them where those rows lie.
+-- A pair is a token with one of its top_k slots, and pairs count through the rows of `ids`. A family is shown the job of `linear`
+-- for one expert's matrix, with at most `tokens` of its pairs as the batch. `routed` in that job is the op's own problem.
 local catalogue = require("core.catalogue")
 local linear = require("ops.linear")
 local op = require("core.op")
 local reference = require("pieces.experts.reference")
+local repack = require("pieces.quant.repack")
 local schema = require("core.schema")
 local util = require("core.util")
 
@@ -50,21 +50,15 @@ local function as_linear(problem, own, tokens)
     }, own.as_linear(problem)))
 end
 
--- The families size their blocks to fill a GPU, of which each expert gets only a share. An expert's blocks form no clusters.
-local function share_of(target, touched)
-    return util.strict(merge(target, {
-        whole = target, sm_count = math.max(1, target.sm_count // touched), has = util.strict(merge(target.has, { clusters = false })),
-    }))
-end
-
 local function job(own, problem, target, parameters)
-    problem, target = rawget(problem, "routed") or problem, rawget(target, "whole") or target
+    problem = rawget(problem, "routed") or problem
     local touched = problem.general and 1 or reference.touched(problem)
     local tokens = rawget(parameters, "tokens") or experts.token_choices(problem)[1]
-    local product = linear.job(as_linear(problem, own, tokens), share_of(target, touched), {})
+    local product = linear.job(as_linear(problem, own, tokens), target, {})
     local bytes = product.n and 1.0 * touched * product.n * product.row_bytes
     return util.strict(merge(product, {
-        routed = problem, half = own.half, enter = "run_experts", brief = false, in_model = false,
+        routed = problem, half = own.half, touched = touched, enter = "run_experts", brief = false, in_model = false,
+        tails = product.repacked and product.format.block_elements < repack.LENGTH and (problem.k or 1) % repack.LENGTH > 0,
         streams = bytes and bytes > target.cache_bytes // 4,
     }))
 end
@@ -120,6 +114,8 @@ local DERIVED = {
     { name = "scale_pitch", is = "scaling < 2 ? scaling : scaling == 2 ? w_rows : (w_rows + 127) / 128 * ((k + 127) / 128)" },
     { name = "repacked", is = "layout == 'repacked'" },
     { name = "pairs", is = "batch * top_k", c_type = "int" },
+    { name = "stack_rows", is = "(experts - 1) * w_rows + n" }, -- from the first row of w or of w_up to its last
+    { name = "pair_outputs", is = "pairs * n" },
     -- The blocks along the grid's y axis: one for each pair, or if that is fewer, for each expert and for the ids out of range.
     { name = "slots", is = "batch == 1 || pairs <= experts ? pairs : experts + 1" },
 }
@@ -129,6 +125,10 @@ local REQUIRES = {
     { holds = "experts >= 1 && experts <= 4096", message = "experts={experts} is not between 1 and 4096" },
     { holds = "top_k >= 1 && top_k <= 32", message = "top_k={top_k} is not between 1 and 32" },
     { holds = "k >= 1", message = "k=0, but an expert needs inputs" },
+    {
+        holds = "!repacked || n % weights.tile_rows == 0",
+        message = "repacked {weights} needs n to be a multiple of {weights.tile_rows}, but it is {n}; use the native layout",
+    },
     {
         holds = "!repacked || w.address % 16 == 0 && w.stride == k / weights.block_elements * weights.block_bytes",
         message = "repacked weights must be dense, and lie at a multiple of 16 bytes",
@@ -166,11 +166,10 @@ function experts.op(own)
         bytes = function(problem) return bytes(own, problem) end,
         facts = function() return { reads_part = true } end,
         library = function(scope, imports)
-            scope.import(("pieces/experts/%s.cu.in"):format(own.half))
+            scope.import(scope.group_offset and ("pieces/experts/%s.cu.in"):format(own.half) or "pieces/experts/expert.cu.in")
             return linear.library(scope, imports)
         end,
         complete_launch = function(own_job, launch)
-            launch.grid[2] = { "slots" }
             launch.guards[#launch.guards + 1] = own_job.routed.batch and { "batch", most = own_job.routed.batch } or nil
         end,
     })
@@ -182,7 +181,8 @@ end
 ---@return number
 function experts.tolerance(own, problem)
     local product = as_linear(problem, own, 1)
-    return linear.facts(util.strict(merge(product, { rounding = product.norm == "none" and "once" or "stepwise" }))).tolerance
+    local rounds = product.norm ~= "none" or product.glu ~= "none" and catalogue.format(problem.weights).codes
+    return linear.facts(util.strict(merge(product, { rounding = rounds and "stepwise" or "once" }))).tolerance
 end
 
 return experts

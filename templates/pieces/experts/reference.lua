@@ -90,26 +90,41 @@ function reference.fill_down(problem, data, random, draw)
     scale_by(data.routing, 1 / 8)
 end
 
--- Gives the product of a row of a stack with the input at `first`, scaled and with its bias. The stack's rows repeat, so for
--- each input only the first few are multiplied.
-local function multiplier(problem, w, bias, scales, input)
-    local k, period, known, known_for = problem.k, w:period() // problem.k, {}, nil
-    local run = problem.scales == "block" and SCALE_BLOCK or k
-    local runs = util.ceil_div(k, run)
-    return function(first, expert, row)
-        local stacked, sum = expert * problem.n + row, 0
-        if known_for ~= first then
-            known, known_for = {}, first
+-- The rows of a stack repeat, so only the first few are multiplied by an input. Each run of k that has its own scale has its own list.
+local function distinct_products(problem, w, input, first)
+    local k, runs = problem.k, {}
+    local length = problem.scales == "block" and SCALE_BLOCK or k
+    for start = 0, k - 1, length do
+        local products = {}
+        for row = 0, w:period() // k - 1 do
+            products[row + 1] = w:dot(row * k + start, input, first + start, math.min(length, k - start))
         end
-        for i = 0, runs - 1 do
-            local key = stacked % period * runs + i
-            known[key] = known[key] or w:dot(stacked * k + i * run, input, first + i * run, math.min(run, k - i * run))
-            local place = problem.scales == "tensor" and expert or problem.scales == "row" and stacked
-                or (expert * util.ceil_div(problem.n, SCALE_BLOCK) + row // SCALE_BLOCK) * runs + i
-            sum = sum + known[key] * (scales and scales[place] or 1)
-        end
-        return sum + (bias and bias[stacked] or 0)
+        runs[#runs + 1] = products
     end
+    return runs
+end
+
+local function scale_of(problem, scales, expert, row, run)
+    local down, across = util.ceil_div(problem.n, SCALE_BLOCK), util.ceil_div(problem.k, SCALE_BLOCK)
+    return scales[problem.scales == "tensor" and expert or problem.scales == "row" and expert * problem.n + row
+        or (expert * down + row // SCALE_BLOCK) * across + run]
+end
+
+-- An expert's outputs, scaled and with their bias, from index 1.
+local function outputs_of(problem, runs, expert, bias, scales)
+    local outputs, first, period = {}, expert * problem.n, #runs[1]
+    for row = 0, problem.n - 1 do
+        local sum = bias and bias[first + row] or 0
+        for run = 1, #runs do
+            sum = sum + runs[run][(first + row) % period + 1] * (scales and scale_of(problem, scales, expert, row, run - 1) or 1)
+        end
+        outputs[row + 1] = sum
+    end
+    return outputs
+end
+
+local function is_there(problem, expert)
+    return expert >= 0 and expert < problem.experts
 end
 
 local function gated(problem, data, gate, up)
@@ -137,14 +152,17 @@ end
 ---@param problem table
 ---@param data table
 function reference.up(problem, data)
-    local x = normed(problem, data)
-    local gate = multiplier(problem, data.w, data.bias, data.scales, x)
-    local up = multiplier(problem, data.w_up, data.bias_up, data.scales_up, x)
-    for pair = 0, problem.batch * problem.top_k - 1 do
-        local expert, first = data.ids[pair], pair // problem.top_k * problem.k
-        local is_there = expert >= 0 and expert < problem.experts
-        for row = 0, problem.n - 1 do
-            data.h[pair * problem.n + row] = is_there and gated(problem, data, gate(first, expert, row), up(first, expert, row)) or 0
+    local x, h, n = normed(problem, data), data.h, problem.n
+    for token = 0, problem.batch - 1 do
+        local first = token * problem.k
+        local of_gate, of_up = distinct_products(problem, data.w, x, first), distinct_products(problem, data.w_up, x, first)
+        for pair = token * problem.top_k, (token + 1) * problem.top_k - 1 do
+            local expert = data.ids[pair]
+            local gate = is_there(problem, expert) and outputs_of(problem, of_gate, expert, data.bias, data.scales)
+            local up = gate and outputs_of(problem, of_up, expert, data.bias_up, data.scales_up)
+            for row = 1, n do
+                h[pair * n + row - 1] = gate and gated(problem, data, gate[row], up[row]) or 0
+            end
         end
     end
 end
@@ -152,14 +170,21 @@ end
 ---@param problem table
 ---@param data table
 function reference.down(problem, data)
-    local product = multiplier(problem, data.w, data.bias, data.scales, data.h)
-    for i = 0, problem.batch * problem.n - 1 do
-        data.y[i] = problem.residual == 1 and data.residual[i] or 0
-    end
-    for pair = 0, problem.batch * problem.top_k - 1 do
-        local expert, first = data.ids[pair], pair // problem.top_k * problem.n
-        for row = 0, expert >= 0 and expert < problem.experts and problem.n - 1 or -1 do
-            data.y[first + row] = data.y[first + row] + data.routing[pair] * product(pair * problem.k, expert, row)
+    local n = problem.n
+    for token = 0, problem.batch - 1 do
+        local sums = {}
+        for row = 1, n do
+            sums[row] = problem.residual == 1 and data.residual[token * n + row - 1] or 0
+        end
+        for pair = token * problem.top_k, (token + 1) * problem.top_k - 1 do
+            local expert, routing = data.ids[pair], data.routing[pair]
+            local runs = is_there(problem, expert) and distinct_products(problem, data.w, data.h, pair * problem.k)
+            for row, output in ipairs(runs and outputs_of(problem, runs, expert, data.bias, data.scales) or {}) do
+                sums[row] = sums[row] + routing * output
+            end
+        end
+        for row = 1, n do
+            data.y[token * n + row - 1] = sums[row]
         end
     end
 end

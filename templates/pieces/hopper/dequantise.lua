@@ -64,10 +64,12 @@ end
 
 -- How many roundings' worth of error the weights may have. An unfused model rounds them once. It also rounds x a second time in
 -- Llama's norm, and rounds the product before a gate or a residual, which a fused kernel does not. A general kernel counts only
--- the fusions that all its calls have.
+-- the fusions that all its calls have. An expert's down is rounded again as it is weighted, and as it is added.
 local function allowed_roundings(job)
     if not job.stepwise then
         return math.huge
+    elseif rawget(job, "half") == "down" then
+        return 4
     end
     return 1 + (job.problem.norm == "rms" and 1 or 0) + ((job.gates or job.problem.residual == 1) and 1 or 0)
 end
@@ -107,9 +109,10 @@ end
 ---@field one_block boolean a chunk is one block, so a lane can pick the scales of either half by their index
 ---@field masks_pairs boolean a mask gives each pair of codes
 ---@field splits_bytes boolean both codes of a byte are read at once
+---@field clamps boolean scales above 1 are taken as 1 at first, which saves a multiplication for all the others
 
 ---@param job table
----@param scaling Scaling? by default "rounded"
+---@param scaling Scaling? without one it is "rounded", and nothing is clamped
 ---@return Dequantise
 function dequantise.describe(job, scaling)
     local format, precise = job.format, scaling == "precise"
@@ -117,6 +120,7 @@ function dequantise.describe(job, scaling)
         group = format.group or job.problem.scales == "block" and 128, scaling = scaling or "rounded",
         tiny = not precise and subnormal_factors(job), masks_pairs = not precise and format.nibble_pairs,
         halves = reader.divides(job, 2), one_block = format.block_elements == 256 and format.group <= 128,
+        clamps = scaling and format.nibble_steps and format.codes == "e2m1" and format.scale_type == "e8m0" and job.dtype == "bf16",
         splits_bytes = not precise and format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0
             and job.dtype == "bf16",
     })

@@ -206,10 +206,12 @@ function family.configure(job, config, uses_wgmma)
     local registers = register_budget(config, all_warps)
     -- Steps that are dequantised while the tensor cores work on the last ones. Four take 16 registers more than two.
     local unpacked = registers >= needed + 16 and 4 or 2
+    local pipeline = tma_pipeline.describe(job, config, read, reduce)
     return {
         reader = read, dequantise = read and dequantise.describe(job, dequantise.scaling(job)),
         warpgroup = { columns = columns }, cluster_reduce = reduce,
-        tma_pipeline = tma_pipeline.describe(job, config, read, reduce), row_warps = row_warps, threads = 32 * all_warps,
+        table_start = rawget(job.format, "table_bytes") and pipeline.table_start,
+        tma_pipeline = pipeline, row_warps = row_warps, threads = 32 * all_warps,
         registers = registers, spare_registers = registers - needed, unpacked = unpacked, uses_wgmma = uses_wgmma,
         norm_warps = norm_warps,
         squares_by_mma = norm_warps and norm.squares_by_mma(job) and job.problem.norm ~= "rms" and columns <= 16 * norm_warps.along_rows,

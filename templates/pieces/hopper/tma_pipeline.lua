@@ -63,7 +63,8 @@ end
 ---@param reduce table from pieces/hopper/cluster_reduce.lua
 ---@return table pipeline with no stages if too few fit
 function tma_pipeline.describe(job, config, read, reduce)
-    local pitch, room = row_pitch(job, config, read), job.target.shared_bytes_per_sm // config.resident - RESERVED_BYTES
+    local pitch, table_bytes = row_pitch(job, config, read), rawget(job.format, "table_bytes") or 0
+    local room = job.target.shared_bytes_per_sm // config.resident - RESERVED_BYTES - table_bytes
     local x_parts = tma_pipeline.splits_x(job) and 2 or 1
     local weight_bytes, x_bytes = config.rows * pitch, x_parts * 128 * config.slices * reduce.columns
     local all = job.k and util.ceil_div(job.k, 64 * config.slices)
@@ -86,10 +87,11 @@ function tma_pipeline.describe(job, config, read, reduce)
     end
     local mbarriers_end = mbarriers_start + 8 * (2 * stages + 1)
     local norm = job.norms and norm_layout(job, config, reduce.columns, mbarriers_end, stages, x_stages)
+    local table_start = mbarriers_end + (norm and norm.bytes or 0)
     return util.strict({
         stages = mbarriers_start <= room and stages or 0, x_stages = x_stages, pitch = pitch, weight_bytes = weight_bytes,
         x_start = x_start, x_parts = x_parts, slots_start = slots_start, mbarriers_start = mbarriers_start,
-        norm = norm, bytes = mbarriers_end + (norm and norm.bytes or 0),
+        norm = norm, table_start = table_start, bytes = table_start + table_bytes,
         all = all, even = all and all % config.k_blocks == 0, covered = x_stages >= turns, row_mask = row_mask,
         -- Boxes go through eight rows of all the slices before the next eight, which suits memory better.
         grouped = not job.n or job.problem.n % 8 == 0,

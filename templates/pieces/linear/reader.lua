@@ -12,7 +12,9 @@ local reader = {}
 ---@field chunk integer weights in a chunk
 ---@field chunk_bytes integer bytes in a chunk of one row
 ---@field lane_width integer how many of a lane's weights lie side by side in the row
+---@field dealt integer how many of a lane's bytes lie side by side in a block
 ---@field strip_rows integer rows whose bytes are mingled: 16 if repacked, and otherwise 1
+---@field tails boolean repacked rows may end in less than a chunk, which load_tail reads
 ---@field registers integer registers that a lane's part of a loaded chunk takes
 ---@field column_sets integer parts of a chunk that get their own columns of the tile; see pieces/linear/group_columns.cu.in
 ---@field input_registers integer registers that a lane's x for a chunk takes
@@ -64,7 +66,8 @@ function reader.describe(job, options)
     return util.strict({
         shared = options.shared or false, unaligned = options.unaligned or false, held = options.held or false,
         paired = options.paired or false, exact = options.exact or false,
-        chunk = chunk, chunk_bytes = chunk_bytes, layout = layout,
+        chunk = chunk, chunk_bytes = chunk_bytes, layout = layout, tails = rawget(job, "tails") or false,
+        dealt = options.paired and not format.order and 2 or repack.dealt(format),
         column_sets = sets, sets_divide = sets > 1 and reader.divides(job, math.min(4, sets)),
         lane_width = format.order == "pairs" and 2 or format.blocked and 4 or chunk // 4,
         strip_rows = layout and repack.ROWS or 1,

@@ -80,6 +80,11 @@ linear.requires = {
 util.extend(linear.requires, WEIGHT_RULES)
 util.extend(linear.requires, {
     {
+        holds = "!repacked || k % weights.block_elements || n % weights.tile_rows == 0 && k % weights.tile_length == 0",
+        message = "repacked {weights} needs n to be a multiple of {weights.tile_rows} and k of {weights.tile_length}, "
+            .. "but the matrix is {n} x {k}; use the native layout",
+    },
+    {
         holds = "!act || w_up.address || !bias_up.address && !scales_up.address",
         message = "bias_up and scales_up go with w_up; stacked weights have stacked ones",
     },

@@ -43,9 +43,10 @@ end
 
 ---The loader repacks one source at a time, so each must be whole tiles, and so must each half under a gate, and each expert.
 ---@param n integer the columns of the product
+---@param tails boolean? the op reads rows that end in less than a tile
 ---@return boolean
-function Stack:can_repack(n)
-    local fits = repack.applies(catalogue.format(self.format)) and self.k % repack.LENGTH == 0 and n % repack.ROWS == 0
+function Stack:can_repack(n, tails)
+    local fits = repack.applies(catalogue.format(self.format)) and (tails or self.k % repack.LENGTH == 0) and n % repack.ROWS == 0
     for _, source in ipairs(self.sources) do
         fits = fits and source.shape[1] % repack.ROWS == 0
     end

@@ -105,16 +105,35 @@ function Writer:linear(own, keys, arguments, part)
     }, keys), merge(self:operands(own, repacked), { epsilon = normed and self.model.epsilon }, arguments))
 end
 
----Normalises the residual stream and multiplies it by each stack, into neighbouring columns of an activation.
+---@alias Input {x: string, norm_weight: string?} an activation, and the gains of a norm that a product applies to it
+
+---@param role string of a norm
+---@return Input input the residual stream under that norm
+function Writer:normed(role)
+    return { x = "hidden", norm_weight = self:gain(role, self.model.width) }
+end
+
+---A norm in a launch of its own.
+---@param role string
+---@param arguments table<string, string> x, y, and any residual
+---@return string y
+function Writer:norm(role, arguments)
+    local model = self.model
+    self.program:op("body", role, "norm", { norm = model.norm },
+        merge({ gain = self:gain(role, model.width), epsilon = model.epsilon }, arguments))
+    return arguments.y
+end
+
+---Multiplies the input by each stack, into neighbouring columns of an activation.
 ---@param stacks Stack[]
----@param norm_weight string
+---@param input Input
 ---@param y string
 ---@return string[] columns that each stack wrote
-function Writer:project(stacks, norm_weight, y)
+function Writer:project(stacks, input, y)
     local offset, columns = 0, {}
     for i, own in ipairs(stacks) do
         columns[i] = #stacks > 1 and self.program:view(("%s.%s"):format(y, own.label), y, offset, { "rows", own.n }) or y
-        self:linear(own, {}, { x = "hidden", norm_weight = norm_weight, y = columns[i] })
+        self:linear(own, {}, merge(input, { y = columns[i] }))
         offset = offset + own.n
     end
     return columns
@@ -131,9 +150,7 @@ function Writer:add_back(role, x, k)
     end
     local branch = self:activation("branch", self.model.width)
     self:linear(own, {}, { x = x, y = branch })
-    self.program:op("body", role .. "_norm", "norm", { norm = self.model.norm }, {
-        x = branch, gain = self:gain(role .. "_norm", self.model.width), residual = "hidden", y = "hidden", epsilon = self.model.epsilon,
-    })
+    self:norm(role .. "_norm", { x = branch, residual = "hidden", y = "hidden" })
 end
 
 return Writer

@@ -9,17 +9,27 @@ local codebook = {}
 
 -- A code is 64 plus or minus a size.
 local SOURCE = [[
-// The codes of word `index` of the codebook. Their signs are four bits of `signs`, from bit `first` up, which is 0 or 4.
-DEVICE u32 $name_look_up(u32 index, u32 signs, int first) {
-    static const u16 WORDS[] = {
+DEVICE const u16 *$name_table() {
+    alignas(4) static const u16 WORDS[] = {
 $words    };
-    const u32 positive = permute_or_sign($low, $high, WORDS[index]);
-    const u32 is_negative = permute_or_sign((signs & 15u << first) * (0x10204080u >> first), 0, 0xba98);
+    return WORDS;
+}
+
+// The codes of word `index` of the codebook. The top bit of each byte of `signs` says whether that weight is negative.
+DEVICE u32 $name_look_up(u32 index, u32 signs) {
+    const u32 positive = permute_or_sign($low, $high, nearest_copy($name_table())[index]);
+    const u32 is_negative = permute_or_sign(signs, 0, 0xba98);
     return (positive & ~is_negative) | ((0x80808080 - positive) & is_negative);
 }
 
-// The low seven bits are signs, and the eighth makes the number of negative weights even.
-DEVICE u32 with_eighth_sign(u32 signs) { return (signs & 127) + 128 * count_ones(signs & 127); }
+// The low four bits, each at the top of a byte.
+DEVICE u32 four_signs(u32 bits) { return (bits & 15) * 0x10204080; }
+
+// The same for the first or the second half of eight signs. Seven are the low bits, and the eighth makes the number of negative
+// weights even.
+DEVICE u32 half_of_eight_signs(u32 bits, int half) {
+    return (bits & (half ? 0x70 : 15)) * (0x10204080u >> 4 * half) + count_ones(bits & 127) * opaque_word((u32)half << 31);
+}
 
 // 1 + 2 * s for nibble `index` of a word, times a unit.
 DEVICE float odd_scale(u32 word, int index, float unit) {
@@ -68,7 +78,7 @@ function codebook.format(own)
     local digits = own.words:gsub("%s+", "")
     return {
         contract = 1, block_elements = 256, block_bytes = own.block_bytes, scale_type = "f16", built_in = false, tuned_like = "mxfp4",
-        codes = "unsigned", zero = 64, group = own.group, unit_offset = 0, order = "quads",
+        codes = "unsigned", zero = 64, group = own.group, unit_offset = 0, order = "quads", table_bytes = #digits // 2,
         lane_bytes = own.lane_bytes or { first = 0, count = 0 }, source = source .. own.source,
         values = function(block)
             local d, values = reference.f16(block, 0), {}

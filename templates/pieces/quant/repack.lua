@@ -4,6 +4,8 @@
 -- those in the format's `lane_bytes` are dealt to four lanes, 4, 2 or 1 at a time, and the rest are common to them.
 -- Each lane's bytes, and the common bytes, are cut into sections of 16, then 8, 4, 2 and 1. A tile stores one
 -- section for all its rows and lanes, then the next. Users store this layout: it must never change.
+--
+-- Where k is no multiple of 256, each row has a tail. The 16 tails follow their rows' tiles, one after the other, as they are.
 local repack = { ROWS = 16, LENGTH = 256 }
 
 local layouts = {}

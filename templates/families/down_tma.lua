@@ -1,0 +1,1 @@
+return require("pieces.experts.tma_family")("down", false)
