@@ -34,6 +34,7 @@ static shapecut_status rewind_rows(step_run *run) {
     for (int64_t row = 0; row < count; row++)
         sc_rows_add(&run->rows, (size_t)row, (int32_t)(row * run->step->program.vocabulary / count),
                     position > 0 ? position : 0);
+    SC_TRY(sc_step_memory_rewind(&run->cycle->members.items->buffers, &run->cycle->step));
     return sc_rows_upload(&run->rows, SC_PAGES);
 }
 

@@ -111,6 +111,24 @@ shapecut_status sc_step_memory_make(sc_buffers *buffers, const char *program, in
     return buffers->device->driver->synchronise(buffers->device, buffers->stream);
 }
 
+static bool has_positions(const sc_program_tensor *declared) {
+    for (int i = 0; i < declared->dims; i++)
+        if (declared->shape[i].size == SC_CAPACITY)
+            return true;
+    return false;
+}
+
+shapecut_status sc_step_memory_rewind(const sc_buffers *buffers, const sc_step_memory *memory) {
+    const shapecut_step *step = memory->owner;
+    for (size_t i = 0; i < step->program.tensor_count; i++) {
+        const sc_step_tensor *tensor = &step->tensors.items[i];
+        if (step->program.tensors[i].role == SHAPECUT_CACHE && !has_positions(&step->program.tensors[i]))
+            SC_TRY(buffers->device->driver->fill(buffers->device, tensor->data, 0, tensor->bytes,
+                                                 buffers->stream));
+    }
+    return SHAPECUT_OK;
+}
+
 void sc_step_memory_free(sc_step_memory *memory) {
     shapecut_step_destroy(memory->owner);
     shapecut_close(memory->context);

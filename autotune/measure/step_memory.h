@@ -22,6 +22,10 @@ void sc_step_memory_free(sc_step_memory *memory);
 shapecut_status sc_step_memory_lend(const sc_step_memory *memory, shapecut_context *context,
                                     shapecut_step **step);
 
+/* Clears the caches that have no positions. They are recurrent states, which cannot go back to an earlier
+ * token. */
+shapecut_status sc_step_memory_rewind(const sc_buffers *buffers, const sc_step_memory *memory);
+
 /* How many different values an activation of ids holds after a run, on average. That is how many experts a
  * layer touched. */
 shapecut_status sc_step_memory_count_ids(const sc_buffers *buffers, const sc_step_memory *memory,

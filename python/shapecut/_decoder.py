@@ -171,16 +171,20 @@ class Decoder:
         first_seed = random.SystemRandom().getrandbits(64) if seed is None else operator.index(seed)
         stops = self._step.stop if stop is None else _tokens(list(stop), "stop").tobytes()
         interval = 0 if stops or on_token or self._device.index < 0 else LONGEST_INTERVAL
+        if self._step.is_recurrent and reuse_cache:
+            interval = 1  # a step past a stop token could not be taken back
         with self._alone():
             sequences = []
             for i, (row, room) in enumerate(zip(rows, new, strict=True)):
                 held = self._held.pop(i, row[:0])
                 cached = _common_length(held, row) if reuse_cache else 0
+                cached = 0 if self._step.is_recurrent and not len(held) == cached < len(row) else cached
                 sampling = (temperature, top_k, top_p, first_seed + i)
                 sequences.append((row.ctypes.data, len(row), room.ctypes.data, most, *sampling, cached))
             _native.step_generate(self._step.handle, self._device.stream(), sequences, stops, on_token, interval)
             made = [room[room >= 0] for room in new]
-            self._held |= {i: np.concatenate([row, made[i][:-1]]) for i, row in enumerate(rows)}
+            if interval == 1 or not self._step.is_recurrent:
+                self._held |= {i: np.concatenate([row, made[i][:-1]]) for i, row in enumerate(rows)}
         return [tokens.tolist() for tokens in made]
 
     def logits(self, tokens: Any) -> NDArray[np.float32]:

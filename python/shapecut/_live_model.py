@@ -61,9 +61,9 @@ def _is_one_block(parts: list[Any]) -> bool:
 def _move_into_one_block(parts: list[Any]) -> None:
     """The model keeps its parameters and their values, and their old memory is freed."""
     with torch.inference_mode(parts[0].is_inference()):
-        block = torch.cat([part.data for part in parts]).contiguous()
-        for part, rows in zip(parts, block.split([len(part) for part in parts]), strict=True):
-            part.data = rows
+        block = torch.cat([part.data.flatten() for part in parts])
+        for part, own in zip(parts, block.split([part.numel() for part in parts]), strict=True):
+            part.data = own.view(part.shape)
 
 
 def load(model: Any, step: Step, device: Device) -> None:

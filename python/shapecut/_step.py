@@ -34,6 +34,10 @@ class Step:
         self._arguments = (program, sequences, positions)
         self._lenders: list[object] = []
         self.context = context
+        # A cache with no positions is a recurrent state.
+        self.is_recurrent = any(
+            line.startswith("cache ") and "dim capacity" not in line for line in program.splitlines()
+        )
         self.handle = _native.step_create(context, *self._arguments)
         self.positions, self.vocabulary, self._tensor_count, self.stop = _native.step_describe(self.handle)
 

@@ -89,7 +89,7 @@ function family.generals()
     for _, dtype in ipairs({ "bf16", "f16", "f32" }) do
         for _, width in ipairs({ VECTOR_BYTES // element_bytes(dtype), 1 }) do
             table.insert(list, {
-                pattern = ("norm n=* batch=* dtype=%s launch=* norm=* residual=*"):format(dtype), priority = width,
+                pattern = ("norm n=* batch=* dtype=%s launch=* norm=* residual=* factor=*"):format(dtype), priority = width,
                 parameters = { threads = 512, held = width == 1 and 1 or 2, width = width },
             })
         end

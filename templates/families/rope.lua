@@ -5,7 +5,7 @@ local family = {
     tags = { "deterministic", "portable" },
     parameters = {
         warps = { 1, 16 },
-        width = { 8, 256 }, -- the largest head size that it takes
+        width = { 8, 512 }, -- the largest head size that it takes
     },
 }
 
@@ -35,12 +35,10 @@ end
 ---@return table[]
 function family.generals()
     local list = {}
-    for i, dtype in ipairs({ "bf16", "f16" }) do
-        list[i] = {
-            pattern = "rope heads=* kv_heads=* head_size=* batch=* launch=* pages=* rotary=* pairs=* norm=* dtype=" .. dtype,
-            parameters = { warps = 4, width = 256 },
-            priority = 0,
-        }
+    for _, dtype in ipairs({ "bf16", "f16" }) do
+        local pattern = "rope heads=* kv_heads=* head_size=* batch=* launch=* pages=* rotary=* pairs=* norm=* value_norm=* dtype=" .. dtype
+        table.insert(list, { pattern = pattern, parameters = { warps = 4, width = 256 }, priority = 0 })
+        table.insert(list, { pattern = pattern, parameters = { warps = 4, width = 512 }, priority = 0 })
     end
     return list
 end

@@ -12,8 +12,10 @@ local attention = merge(require("pieces.attention.schema").of({ attends = true }
 ---@param problem table
 ---@param data table
 function attention.reference(problem, data)
-    for i = 0, #data.q - 1 do
-        data.y[i] = data.q[i]
+    for head = 0, problem.batch * problem.heads - 1 do
+        for i, value in pairs(reference.plain_query(problem, data, head)) do
+            data.y[head * problem.head_size + i] = value
+        end
     end
     reference.attend(problem, data, {})
 end

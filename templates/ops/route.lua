@@ -21,7 +21,7 @@ local route = {
         { name = "shared", kind = "dimension", default = 0 },
         { name = "shared_gate", kind = "flag" },
     },
-    scalars = { { name = "scale", type = "f32", default = 1 } },
+    scalars = { { name = "scale", type = "f32", default = 1 }, { name = "logit_scale", type = "f32", default = 1, least = 1e-30 } },
     operands = {
         { name = "logits", access = "read", type = "dtype", shape = { "batch", "experts + shared_gate" } },
         { name = "bias", access = "read", type = "f32", shape = { "experts" }, layout = "dense", when = "bias == 1" },

@@ -13,21 +13,19 @@ from torch_support import torch
 
 def _run(model, prompt, swaps=(), given=None):
     """The logits, and each layer's router logits and experts. At a swap, the runner-up is taken instead."""
-    chosen, layers = [], sum(hasattr(layer.mlp, "experts") for layer in model.model.layers)
+    chosen, merits = [], []
 
     def topk(scores, k, dim):
-        if len(chosen) == layers:  # this is the auxiliary loss
-            return scores.topk(k, dim)
+        merits.append(scores.float() if scores.min() < 0 else scores.float().log())  # most routers rank probabilities
         ranked = scores.argsort(dim=dim, descending=True, stable=True)
         for position in (position for position, layer in swaps if layer == len(chosen)):
             ranked[position, k - 1] = ranked[position, k]
         chosen.append(given[len(chosen)] if given else ranked[:, :k])
         return scores.gather(dim, chosen[-1]), chosen[-1]
 
-    options = {"output_router_logits": True} if layers else {}
     with torch.no_grad(), mock.patch("torch.topk", topk):
-        output = model(torch.tensor([prompt]), **options)
-    return output.logits[0].float().numpy(), layers and torch.stack(output.router_logits).float(), chosen
+        output = model(torch.tensor([prompt]))
+    return output.logits[0].float().numpy(), merits and torch.stack(merits), chosen
 
 
 class Judge:

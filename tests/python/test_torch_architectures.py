@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import small_models
 from judge import Judge
-from small_models import CASES, CONTEXT, ORIGINAL_CONTEXT, VOCABULARY, load, save, write_gguf
+from small_gguf import GGUF_CASES, save_unpacked, write_gguf
+from small_models import CASES, CONTEXT, ORIGINAL_CONTEXT, VOCABULARY, load, save
 from torch_support import torch
 
 import shapecut
@@ -51,7 +52,7 @@ def test_logits_of_a_prompt_and_of_a_batch_of_mixed_lengths(case, device, tmp_pa
     assert batch_ratio(decoder, judge, (33, 47, 36, 40) if "longrope" in case else (1, 37, 6, 18)) <= FACTOR
 
 
-@pytest.mark.parametrize("case", small_models.GGUF_CASES)
+@pytest.mark.parametrize("case", GGUF_CASES)
 def test_logits_from_gguf(case, device, tmp_path):
     decoder = decoder_of(write_gguf(save(case, tmp_path), tmp_path / "model.gguf"), device)
     assert Judge(tmp_path).ratio(decoder.logits(PROMPT), [PROMPT]) <= FACTOR
@@ -105,7 +106,7 @@ def test_specialised_kernels_and_repacked_weights_of_mixed_formats(case, device,
     formats = {"blk.0.attn_v.weight": "Q8_0", "blk.1.ffn_up.weight": "Q5_0", "token_embd.weight": "Q8_0"}
     folder = save(case, tmp_path, hidden_size=256, intermediate_size=256)
     path = write_gguf(folder, tmp_path / "model.gguf", lambda name: formats.get(name, "Q4_0"))
-    small_models.save_unpacked(path, folder)
+    save_unpacked(path, folder)
     decoder = decoder_of(path, device, max_batch=2, specialise=True)
     assert "layout=repacked" in decoder.explain()
     assert batch_ratio(decoder, Judge(folder), (3, 12)) <= FACTOR

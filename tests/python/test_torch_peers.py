@@ -14,7 +14,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pytest
-from small_models import CONTEXT, GGUF_CASES, VOCABULARY, load, save, transformers, write_gguf
+from small_gguf import GGUF_CASES, write_gguf
+from small_models import CONTEXT, VOCABULARY, load, save, transformers
 from torch_support import torch
 
 from shapecut import Decoder

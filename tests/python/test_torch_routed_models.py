@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-import small_models
 from judge import Judge
-from small_models import gguf, load, save, write_gguf
+from small_gguf import gguf, save_unpacked, write_gguf
+from small_models import load, save
 from test_torch_architectures import FACTOR, PROMPT, decoder_of
 from torch_support import torch
 
@@ -76,7 +76,7 @@ def test_gpt_oss_in_mxfp4(device, tmp_path):
 def test_gpt_oss_in_mxfp4_from_gguf(device, tmp_path):
     folder = save("gpt-oss", tmp_path)
     path = write_gguf(folder, tmp_path / "model.gguf", lambda name: "MXFP4" if "_exps" in name else "Q8_0")
-    small_models.save_unpacked(path, folder)
+    save_unpacked(path, folder)
     assert Judge(folder).ratio(decoder_of(path, device).logits(PROMPT), [PROMPT]) <= FACTOR
 
 
@@ -103,5 +103,5 @@ def test_gates_and_ups_in_two_formats_are_refused_unless_a_mix_joins_them(tmp_pa
     path = write_gguf(save("qwen3-moe", tmp_path), tmp_path / "model.gguf", lambda name: formats.get(name, "BF16"))
     with pytest.raises(ValueError, match=r"layer 0, the experts' gates and ups .* \(bf16 and q8_0\)"):
         decoder_of(path, "cpu")
-    small_models.save_unpacked(path, tmp_path)
+    save_unpacked(path, tmp_path)
     assert Judge(tmp_path).ratio(decoder_of(path, "cpu", weights="bf16").logits(PROMPT), [PROMPT]) <= FACTOR

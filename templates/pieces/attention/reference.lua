@@ -57,7 +57,8 @@ local function normalise(problem, data, head, gain)
         squares = squares + head[i] ^ 2
     end
     for i = 0, problem.head_size - 1 do
-        head[i] = head[i] * (gain[i] + (problem.norm == "rms1p" and 1 or 0)) / math.sqrt(squares / problem.head_size + data.epsilon)
+        local factor = gain and gain[i] + (problem.norm == "rms1p" and 1 or 0) or 1
+        head[i] = head[i] * factor / math.sqrt(squares / problem.head_size + data.epsilon)
     end
 end
 
@@ -87,6 +88,15 @@ local function rotate(problem, data, row, head, gain_name)
     return head
 end
 
+---One head of q, without its gate.
+---@param problem table
+---@param data table
+---@param head integer counted through the rows
+---@return table<integer, number> values from index 0
+function reference.plain_query(problem, data, head)
+    return copy_head(problem, data.q, rawget(problem, "gated") == 1 and 2 * head or head)
+end
+
 ---One head of q, after its norm and RoPE.
 ---@param problem table
 ---@param data table
@@ -94,7 +104,7 @@ end
 ---@param head integer
 ---@return table<integer, number> values from index 0
 function reference.query(problem, data, row, head)
-    return rotate(problem, data, row, copy_head(problem, data.q, row * problem.heads + head), "q_gain")
+    return rotate(problem, data, row, reference.plain_query(problem, data, row * problem.heads + head), "q_gain")
 end
 
 ---Writes each row's new key and value to the cache.
@@ -109,9 +119,12 @@ function reference.append(problem, data)
             local place = place_of(problem, data, row, length - 1) + kv_head * data.capacity * problem.head_size
             local key = rotate(problem, data, row, copy_head(problem, data.new_k, row * problem.kv_heads + kv_head), "k_gain")
             local value = copy_head(problem, data.new_v, row * problem.kv_heads + kv_head)
+            if problem.value_norm == 1 then
+                normalise(problem, data, value)
+            end
             for i = 0, problem.head_size - 1 do
                 data.k[place + i], data.v[place + i] = key[i], value[i]
-                key[i] = util.to_16_bits(key[i], problem.dtype)
+                key[i], value[i] = util.to_16_bits(key[i], problem.dtype), util.to_16_bits(value[i], problem.dtype)
             end
             appended[place] = { key = key, value = value }
         end
@@ -161,6 +174,9 @@ local function attend_head(problem, data, row, head, places, appended)
             y[own + j] = y[own + j] + new.value[j] * weights[i] / total
         end
         y:add(own, data.v, place + offset, new and 0 or size, weights[i] / total)
+    end
+    for i = 0, problem.gated == 1 and size - 1 or -1 do
+        y[own + i] = y[own + i] / (1 + math.exp(-data.q[2 * own + size + i]))
     end
 end
 

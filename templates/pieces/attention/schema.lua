@@ -9,6 +9,7 @@ local MOST_SPLITS, MOST_MERGERS = 128, 8
 local ENOUGH_BLOCKS = 512 -- to fill any GPU, which bounds the workspace
 local FEW_CACHES = 32 -- beyond which there are too few splits to need blocks that only merge them
 local QUERY, NEW = { "batch", "heads", "head_size" }, { "batch", "kv_heads", "head_size" }
+local GATED_QUERY = { "batch", "heads", "gated ? 2 * head_size : head_size" }
 local CACHE = { "pools", "kv_heads", "capacity", "head_size" }
 
 -- Relative L2 errors against float64. Attention rounds the weights of the values to dtype, and then its result.
@@ -55,7 +56,7 @@ local function cache_part(options)
             { name = "capacity", example = options.attends and "pages ? 16 : context" or "pages ? 16 : 64" },
         },
         operands = {
-            { name = "q", access = "read", type = "dtype", shape = QUERY },
+            { name = "q", access = "read", type = "dtype", shape = options.attends and GATED_QUERY or QUERY },
             cache_operand("k", options),
             cache_operand("v", options),
             { name = "lengths", access = "read", type = "i32", shape = { "batch" }, early = true },
@@ -70,8 +71,8 @@ local function cache_part(options)
             { holds = "dtype == 'bf16' || dtype == 'f16'", message = "dtype={dtype} is neither bf16 nor f16" },
             { holds = "kv_heads > 0 && heads % kv_heads == 0", message = "heads={heads} is not a multiple of kv_heads={kv_heads}" },
             {
-                holds = "head_size > 0 && head_size <= 256 && head_size % 8 == 0",
-                message = "head_size={head_size} is not a multiple of 8 from 8 to 256",
+                holds = "head_size > 0 && head_size <= 512 && head_size % 8 == 0",
+                message = "head_size={head_size} is not a multiple of 8 from 8 to 512",
             },
             { holds = "pages || pools == batch", message = "without pages, k and v need a cache for each of {batch} rows, not {pools}" },
             { holds = "pages || row_pages == 1", message = "row_pages={row_pages} needs pages" },
@@ -86,6 +87,7 @@ local SOFTMAX_PART = {
         -- The length that the kernel is chosen for. Longer and shorter rows are served all the same.
         { name = "context", kind = "tuned", default = 4096 },
         { name = "sinks", kind = "flag" },
+        { name = "gated", kind = "flag" }, -- each head of q is followed by a gate, whose sigmoid multiplies the head's result
     },
     scalars = {
         { name = "scale", type = "f32", default = 0 }, -- 0 stands for 1 / sqrt(head_size)
@@ -120,6 +122,7 @@ local ROPE_PART = {
         { name = "rotary", kind = "dimension" },
         { name = "pairs", one_of = { "halves", "neighbours" }, default = "halves" },
         { name = "norm", one_of = { "none", "rms", "rms1p" }, default = "none" },
+        { name = "value_norm", kind = "flag" }, -- the new value is normalised too, with no gain
     },
     scalars = { { name = "epsilon", type = "f32", default = 0, least = 0 }, { name = "amplitude", type = "f32", default = 1 } },
     operands = {

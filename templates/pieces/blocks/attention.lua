@@ -3,10 +3,9 @@ local Stack = require("pieces.model.stack")
 
 local attention = {}
 
--- Some columns of an activation, as heads of this layer's size. `first` counts heads too.
-local function heads(writer, name, of, first, count)
-    local size = writer.model.head_size
-    return writer.program:view(name, of, first * size, { "rows", count, size })
+-- Some columns of an activation, as heads.
+local function heads(writer, name, of, first, count, size)
+    return writer.program:view(name, of, first, { "rows", count, size or writer.model.head_size })
 end
 
 local function divisors(writer, rope)
@@ -14,44 +13,61 @@ local function divisors(writer, rope)
     return source and writer.program:weight("divisors", "f32", { source }, {})
 end
 
-local function sinks(writer)
-    local source = writer.checkpoint:take(writer.checkpoint:parameter("sinks", writer.layer), { writer.model.heads })
-    return writer.program:weight(writer:own_name("sinks"), "f32", { source }, {})
+-- The operands that give a layer's keys and values. `first` is where the new ones lie in `qkv`.
+local function own_cache(writer, qkv, first)
+    local model = writer.model
+    local function cache(name)
+        return writer.program:tensor("cache", writer:own_name(name), model.dtype, { "pools", model.kv_heads, "capacity", model.head_size })
+    end
+    local new_k = heads(writer, "new_k", qkv, first, model.kv_heads)
+    return {
+        k = cache("keys"), v = cache("values"), new_k = new_k, k_gain = model.qk_norm and writer:gain("k_norm", model.head_size),
+        new_v = model.keys_are_values and new_k or heads(writer, "new_v", qkv, first + model.kv_heads * model.head_size, model.kv_heads),
+    }
 end
 
--- Gives an activation with the heads' results side by side. `arguments` has q, new_k and new_v.
-local function attend(writer, arguments)
+-- Gives an activation with the heads' results side by side.
+local function attend(writer, q, cache)
     local model, program, size, rope = writer.model, writer.program, writer.model.head_size, writer.model.rope
     local y = writer:activation("attended", model.heads * size)
-    local function cache(name)
-        return program:tensor("cache", writer:own_name(name), model.dtype, { "pools", model.kv_heads, "capacity", size })
-    end
     program:op("body", "attention", "rope_attention", {
         rotary = 2 * #rope.frequencies, pairs = model.pairs, norm = model.qk_norm and model.norm,
-    }, merge({
-        y = heads(writer, y .. ".heads", y, 0, model.heads),
-        k = cache("keys"), v = cache("values"), lengths = "lengths", pages = "pages", bad_index = "bad_index", context = "context",
-        frequencies = program:constant("frequencies", rope.frequencies),
-        divisors = divisors(writer, rope), amplitude = rope.amplitude ~= 1 and rope.amplitude, sinks = model.sinks and sinks(writer),
-        q_gain = model.qk_norm and writer:gain("q_norm", size), k_gain = model.qk_norm and writer:gain("k_norm", size),
+        gated = model.gated_heads and 1, value_norm = model.value_norm and 1,
+    }, merge(cache, {
+        q = q, y = heads(writer, y .. ".heads", y, 0, model.heads),
+        lengths = "lengths", pages = "pages", bad_index = "bad_index", context = "context",
+        frequencies = program:constant("frequencies", rope.frequencies), divisors = divisors(writer, rope),
+        amplitude = rope.amplitude ~= 1 and rope.amplitude, sinks = model.sinks and writer:floats("sinks", { model.heads }),
+        q_gain = model.qk_norm and writer:gain("q_norm", size),
         epsilon = model.qk_norm and model.epsilon, scale = model.scale, window = model.window, softcap = model.softcap,
-    }, arguments))
+    }))
     return y
 end
 
+---The roles and the rows of a layer's matrices before attention.
+---@param model Decoder with the fields of that layer
+---@return {role: string, n: integer}[]
+function attention.projections(model)
+    local list = { { role = "q", n = model.heads * model.head_size * (model.gated_heads and 2 or 1) } }
+    for _, role in ipairs(model.cache_of and {} or model.keys_are_values and { "k" } or { "k", "v" }) do
+        table.insert(list, { role = role, n = model.kv_heads * model.head_size })
+    end
+    return model.stacked and { { role = "qkv", n = list[1].n + list[2].n + list[3].n } } or list
+end
+
+-- A layer that shares an earlier one's cache is given that layer's new key and value too, and writes the same bits there again.
 ---@type Block
 function attention.write(writer)
-    local model, width = writer.model, writer.model.width
-    local q_width, kv_width = model.heads * model.head_size, model.kv_heads * model.head_size
-    local input, qkv = writer:normed("attention_norm"), writer:activation("qkv", q_width + 2 * kv_width)
-    writer:project(model.stacked and { writer:matrix("qkv", q_width + 2 * kv_width, width) } or Stack.join({
-        writer:matrix("q", q_width, width), writer:matrix("k", kv_width, width), writer:matrix("v", kv_width, width),
-    }, ""), input, qkv)
-    writer:add_back("o", attend(writer, {
-        q = heads(writer, "q", qkv, 0, model.heads),
-        new_k = heads(writer, "new_k", qkv, model.heads, model.kv_heads),
-        new_v = heads(writer, "new_v", qkv, model.heads + model.kv_heads, model.kv_heads),
-    }), q_width)
+    local model, input, matrices, width = writer.model, writer:normed("attention_norm"), {}, 0
+    for i, own in ipairs(attention.projections(model)) do
+        matrices[i], width = writer:matrix(own.role, own.n, model.width), width + own.n
+    end
+    local qkv = writer:activation(model.lends_cache and writer:own_name("projected") or "qkv", width)
+    writer:project(Stack.join(matrices, ""), input, qkv)
+    local query_size = model.head_size * (model.gated_heads and 2 or 1)
+    local q = heads(writer, "q", qkv, 0, model.heads, query_size)
+    writer.caches[writer.layer] = writer.caches[model.cache_of] or own_cache(writer, qkv, model.heads * query_size)
+    writer:add_back("o", attend(writer, q, writer.caches[writer.layer]), model.heads * model.head_size)
 end
 
 return attention

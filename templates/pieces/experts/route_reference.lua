@@ -10,10 +10,10 @@ local function sigmoid(x)
     return 1 / (1 + math.exp(-x))
 end
 
-local function scores_of(problem, logits)
+local function scores_of(problem, logits, factor)
     local scores, largest, sum = {}, math.max(table.unpack(logits, 1, problem.experts)), 0
     for e = 1, problem.experts do
-        scores[e] = problem.scoring == "sigmoid" and sigmoid(logits[e]) or math.exp(logits[e] - largest)
+        scores[e] = problem.scoring == "sigmoid" and sigmoid(factor * logits[e]) or math.exp(factor * (logits[e] - largest))
         sum = sum + scores[e]
     end
     for e = 1, problem.scoring == "softmax" and problem.experts or 0 do
@@ -42,7 +42,7 @@ end
 
 -- Experts count from 1 here.
 local function choose(problem, data, logits)
-    local scores, merits, size = scores_of(problem, logits), {}, problem.experts // problem.groups
+    local scores, merits, size = scores_of(problem, logits, data.logit_scale), {}, problem.experts // problem.groups
     for e = 1, problem.experts do
         merits[e] = problem.bias == 1 and scores[e] + data.bias[e - 1] or logits[e]
     end
@@ -74,6 +74,7 @@ end
 ---@param draw integer
 function reference.fill(problem, data, random, draw)
     local length, steps = problem.experts + problem.shared_gate, draw == 0 and problem.bias == 0 and 1 or 32
+    data.scale, data.logit_scale = draw % 2 == 0 and 2.5 or 1, draw == 1 and 0.375 or 1
     for e = 0, problem.bias == 1 and problem.experts - 1 or -1 do
         data.bias[e] = util.to_f32(data.bias[e] / 16 - 0.5)
     end
@@ -84,7 +85,6 @@ function reference.fill(problem, data, random, draw)
             end
         until problem.bias == 0 or select(3, choose(problem, data, row_of(problem, data, row))) > LEAST_MARGIN
     end
-    data.scale = draw % 2 == 0 and 2.5 or 1
 end
 
 ---@param problem table

@@ -35,6 +35,16 @@ local RUN_TIME_SCALES = {
     output_scale = true, q_scale = true, k_scale = true, v_scale = true, kv_scale = true, prob_scale = true,
 }
 
+local DRAFTS = "the layers that draft further tokens are left out"
+local OTHER_PARTS = {
+    {
+        note = "the image encoder is left out, so the step takes only text",
+        patterns = { "vision_tower%.", "multi_modal_projector%.", "visual%.", "embed_vision%.", "vision_embedder%.", "^v%.", "^mm%." },
+    },
+    { note = "the audio encoder is left out, so the step takes only text", patterns = { "audio_tower%.", "embed_audio%." } },
+    { note = DRAFTS, patterns = { "^mtp%." } },
+}
+
 ---@class Source A tensor of the file.
 ---@field name string
 ---@field type string
@@ -50,6 +60,7 @@ local RUN_TIME_SCALES = {
 ---@field package storage_of (fun(module: string): Storage?)? if there is only a config
 ---@field package names table<string, string|string[]>
 ---@field package taken table<string, boolean>
+---@field package passed_over table<string, boolean> modules
 ---@field package assumed string? the type of every tensor, if there is only a config
 ---@field package formats table<string, table>
 local Checkpoint = {}
@@ -62,18 +73,20 @@ local function transformers_names(file, nested)
     end
     return merge(LAYER_NAMES, {
         embedding = place[1] .. "embed_tokens", final_norm = place[1] .. "norm", head = place[2] .. "lm_head",
-        layer = place[1] .. "layers.%d.",
+        decoder = place[1], layer = place[1] .. "layers.%d.",
     })
 end
 
 ---@param settings Settings of the language model
 ---@param own_names table<string, string|string[]> those that are not Llama's. Of a list, the first that the file has counts.
+---A name that starts with ^ belongs to the decoder, and not to a layer.
 ---@param assumed string? the type of every tensor, if there is only a config
 ---@return Checkpoint
 function Checkpoint.open(settings, own_names, assumed)
     local file = settings.file
     local names = merge(file.kind == "gguf" and GGUF_NAMES or transformers_names(file, settings.prefix ~= ""), own_names)
-    local checkpoint = { file = file, settings = settings, names = names, taken = {}, assumed = assumed, formats = mix.formats() }
+    local checkpoint = { file = file, settings = settings, names = names, taken = {}, passed_over = {}, assumed = assumed }
+    checkpoint.formats = mix.formats()
     local scheme = file.kind ~= "gguf" and read_scheme(settings) or nil
     if scheme and scheme.refusal then
         file.refuse(scheme.refusal)
@@ -97,6 +110,9 @@ end
 ---@return string
 function Checkpoint:module(role, layer, expert)
     local prefix, own, tensors = layer and self.names.layer:format(layer) or "", self.names[role], self.file.tensors
+    if type(own) == "string" and own:find("^%^") then
+        return self.names.decoder .. own:sub(2)
+    end
     for _, name in ipairs(type(own) == "table" and own or {}) do
         if tensors[prefix .. name] or tensors[prefix .. name .. ".weight"] then
             return prefix .. name
@@ -128,7 +144,7 @@ end
 ---The type of the matrices, or of the embedding table if the checkpoint is quantised.
 ---@return string?
 function Checkpoint:usual_type()
-    local own = self:type_of(self:name("o", 0))
+    local own = self:type_of(self:name("o", 0)) or self.names.delta_o and self:type_of(self:name("delta_o", 0))
     return (self.file.kind == "gguf" or FLOATS[own]) and own or self:type_of(self:name("embedding"))
 end
 
@@ -203,29 +219,48 @@ function Checkpoint:take_bytes(name, shape, as)
     return { name = name, type = type, shape = as }
 end
 
-local function is_encoders(name)
-    return name:find("vision_tower.", 1, true) or name:find("multi_modal_projector.", 1, true) or name:find("^v%.") or name:find("^mm%.")
+---Lets a file have a module that the model never runs.
+---@param role string
+---@param layer integer
+function Checkpoint:pass_over(role, layer)
+    self.passed_over[self:module(role, layer)] = true
+end
+
+-- The note on a tensor that is rightly left out, if it is one.
+local function excuse(self, name, layers)
+    for _, part in ipairs(OTHER_PARTS) do
+        for _, pattern in ipairs(part.patterns) do
+            if name:find(pattern) then
+                return part.note
+            end
+        end
+    end
+    if layers and (tonumber(name:match("^blk%.(%d+)%.")) or 0) >= layers then
+        return DRAFTS
+    elseif (self.scheme or self.has_packed) and RUN_TIME_SCALES[name:match("[^.]*$")] then
+        return "the activations and the cache are not quantised, so the checkpoint's scales for them are left out"
+    end
+    return self.passed_over[name:match("^(.*)%.")] and "the layers that share a cache have their own k and v too, which are left out"
 end
 
 ---Refuses a tensor that was never taken, since the model would not be the one in the file.
 ---@param spare string? one that is rightly not taken
+---@param layers integer? if the layers of a GGUF file from this one on only draft further tokens
 ---@return string[] notes on what was left out
-function Checkpoint:close(spare)
-    local unused, encoder, scales = {}, nil, nil
+function Checkpoint:close(spare, layers)
+    local unused, notes, noted = {}, {}, {}
     for name in pairs(self.file.tensors) do
-        if is_encoders(name) then
-            encoder = "the image encoder is left out, so the step takes only text"
-        elseif (self.scheme or self.has_packed) and RUN_TIME_SCALES[name:match("[^.]*$")] then
-            scales = "the activations and the cache are not quantised, so the checkpoint's scales for them are left out"
-        elseif not self.taken[name] and name ~= spare and not name:find("rotary_emb%.inv_freq$") then -- which Transformers ignores too
-            unused[#unused + 1] = name
+        if not self.taken[name] and name ~= spare and not name:find("rotary_emb%.inv_freq$") then -- which Transformers ignores too
+            local note = excuse(self, name, layers)
+            unused[#unused + 1], notes[#notes + 1] = not note and name or nil, not noted[note] and note or nil
+            noted[note or ""] = true
         end
     end
     if #unused > 0 then
         local more = #unused > 1 and (", or for %d more"):format(#unused - 1) or ""
         self.file.refuse(("this architecture has no use for the tensor %s%s"):format(unused[1], more))
     end
-    return { encoder or scales, encoder and scales }
+    return notes
 end
 
 return Checkpoint

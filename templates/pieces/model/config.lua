@@ -21,6 +21,7 @@ config.OTHER_NAMES = {
 ---@field heads integer
 ---@field kv_heads integer
 ---@field head_size integer
+---@field draft_layers boolean? a GGUF file has more layers, which only draft further tokens
 
 ---@param settings Settings
 ---@param defaults table<string, any> of the architecture's configuration class, by key; `intermediate_size` is false if it has none
@@ -82,6 +83,27 @@ function config.dtype(settings)
     return DTYPES[name] or holder:refuse("dtype", "is '%s', and not bfloat16, float16 or float32", name:sub(1, 40))
 end
 
+---Which layers are of the one type that the architecture has beside full_attention. `layer_types` decides, or without it `usually`.
+---@param settings Settings
+---@param layers integer
+---@param other string
+---@param usually fun(layer: integer): boolean?
+---@return boolean[] from layer 0
+function config.layer_types(settings, layers, other, usually)
+    local types, is_other = settings:value("layer_types"), {}
+    if types ~= nil and (type(types) ~= "table" or #types ~= layers) then
+        settings:refuse("layer_types", "must list the type of each of the %d layers", layers)
+    end
+    for layer = 0, layers - 1 do
+        local kind = types and types[layer + 1] or usually(layer) and other or "full_attention"
+        if kind ~= "full_attention" and kind ~= other then
+            settings:refuse("layer_types", "has '%s', but a step has only full_attention and %s", tostring(kind):sub(1, 40), other)
+        end
+        is_other[layer] = kind == other
+    end
+    return is_other
+end
+
 ---The window of each layer, or 0 for none. `layer_types` decides which layers slide, or without it `slides`.
 ---@param settings Settings
 ---@param layers integer
@@ -89,18 +111,13 @@ end
 ---@param slides (fun(layer: integer): boolean)?
 ---@return integer[] windows from layer 0
 function config.windows(settings, layers, window, slides)
-    local types, windows = settings:value("layer_types"), {}
-    if types ~= nil and (type(types) ~= "table" or #types ~= layers) then
-        settings:refuse("layer_types", "must list the type of each of the %d layers", layers)
-    end
+    local windows = {}
+    local types = config.layer_types(settings, layers, "sliding_attention", function(layer) return window and slides(layer) end)
     for layer = 0, layers - 1 do
-        local kind = types and types[layer + 1] or window and slides(layer) and "sliding_attention" or "full_attention"
-        if kind ~= "full_attention" and kind ~= "sliding_attention" then
-            settings:refuse("layer_types", "has '%s', but a step has only full_attention and sliding_attention", tostring(kind):sub(1, 40))
-        elseif kind == "sliding_attention" and not window then
+        if types[layer] and not window then
             settings:refuse("layer_types", "has sliding_attention, but the model has no sliding_window in use")
         end
-        windows[layer] = kind == "sliding_attention" and window or 0
+        windows[layer] = types[layer] and window or 0
     end
     return windows
 end
@@ -131,17 +148,24 @@ local function read_longrope(parameters, theta, rotary, original, model)
     return rope.by_pair(theta, factors[rope.choose_longrope(model, original)], parameters:positive("attention_factor", usual))
 end
 
+local function read_proportional(parameters, theta, rotary)
+    local share = parameters:positive("partial_rotary_factor", 1)
+    return share <= 1 and rope.proportional(theta, rotary, share, parameters:positive("factor", 1))
+        or parameters:refuse("partial_rotary_factor", "must be at most 1")
+end
+
 local SCALINGS = {
     default = function(_, theta, rotary) return rope.linear(theta, rotary) end,
     linear = function(parameters, theta, rotary) return rope.linear(theta, rotary, parameters:positive("factor")) end,
     llama3 = read_llama3,
     longrope = read_longrope,
+    proportional = read_proportional,
     yarn = read_yarn,
 }
 
 local function read_rotary(settings, parameters, model)
     local holder = parameters and parameters:value("partial_rotary_factor") ~= nil and parameters or settings
-    local share = holder:positive("partial_rotary_factor", 1)
+    local share = holder:positive("partial_rotary_factor", model.defaults.partial_rotary_factor or 1)
     local rotary = math.floor(model.head_size * math.min(share, 2))
     if share ~= 1 and not model.partial_rotary then
         holder:refuse("partial_rotary_factor", "is %g, but this architecture turns whole heads", share)
@@ -165,19 +189,19 @@ end
 ---@param theta number unless the object has its own
 ---@return Rope
 function config.rope(settings, parameters, model, theta)
-    local rotary = read_rotary(settings, parameters, model)
     if not parameters then
-        return rope.linear(theta, rotary)
+        return rope.linear(theta, read_rotary(settings, nil, model))
     end
     local key = parameters:value("rope_type") == nil and "type" or "rope_type"
     local kind = parameters:text(key) or "default"
+    local rotary = kind == "proportional" and model.head_size or read_rotary(settings, parameters, model)
     local read = SCALINGS[model.rope_names[kind] or kind]
-        or parameters:refuse(key, "is '%s', but a step has only default, linear, llama3, longrope and yarn", kind:sub(1, 40))
+        or parameters:refuse(key, "is '%s', but a step has only default, linear, llama3, longrope, proportional and yarn", kind:sub(1, 40))
     local inner = parameters:size_or_none("original_max_position_embeddings")
     local original = settings:size_or_none("original_max_position_embeddings", model.defaults.original_max_position_embeddings)
         or inner or model.positions
     local made = read(parameters, parameters:positive("rope_theta", theta), rotary, original, model)
-    parameters:refuse_unread({ "type", "finetuned" })
+    parameters:refuse_unread({ "type", "finetuned", table.unpack(model.rope_axes and { "mrope_section", "mrope_interleaved" } or {}) })
     return made
 end
 

@@ -2,7 +2,10 @@
 local Writer = require("pieces.model.writer")
 local attention = require("pieces.blocks.attention")
 local experts = require("pieces.blocks.experts")
+local gated_delta = require("pieces.blocks.gated_delta")
 local mlp = require("pieces.blocks.mlp")
+
+local decoder_step = {}
 
 local function state(writer, name, type, ...)
     return writer.program:tensor("state", name, type, { ... })
@@ -45,20 +48,33 @@ local function write_head(writer, head)
         { tokens = "tokens", lengths = "lengths", history = state(writer, "history", "i32", "rows", "history") })
 end
 
--- The model as one layer has it.
-local function for_layer(model, layer)
+---The model as one layer has it.
+---@param model Decoder
+---@param layer integer
+---@return Decoder
+function decoder_step.for_layer(model, layer)
     local window, own = model.windows and model.windows[layer] or 0, model.experts
     local is_routed = own and (not own.is_in or own.is_in(layer))
     return merge(model, {
         window = window > 0 and window, rope = window > 0 and model.sliding_rope or model.rope, experts = is_routed and own or false,
-    })
+    }, model.by_layer and model.by_layer[layer] or {})
+end
+
+local function write_layer(writer)
+    local model = writer.model
+    for _, block in ipairs(model.blocks or { model.delta and gated_delta or attention, model.experts and experts or mlp }) do
+        block.write(writer)
+    end
+    for _, role in ipairs(model.unused or {}) do
+        writer.checkpoint:pass_over(role, writer.layer)
+    end
 end
 
 ---@param model Decoder
 ---@param checkpoint Checkpoint
 ---@param format_of function? under a mix
 ---@return Program
-return function(model, checkpoint, format_of)
+function decoder_step.write(model, checkpoint, format_of)
     local writer = Writer.new(model, checkpoint, format_of)
     state(writer, "tokens", "i32", "rows")
     state(writer, "lengths", "i32", "rows")
@@ -68,13 +84,16 @@ return function(model, checkpoint, format_of)
     state(writer, "bad_index", "i32", 1)
     local embedding, head = embedding_and_head(writer)
     write_embedding(writer, embedding, embedding == head)
+    if model.prepare then
+        model.prepare(writer)
+    end
     for layer = 0, model.layers - 1 do
-        writer.layer, writer.model = layer, for_layer(model, layer)
-        attention.write(writer)
-        local feed_forward = writer.model.experts and experts or mlp
-        feed_forward.write(writer)
+        writer.layer, writer.model = layer, decoder_step.for_layer(model, layer)
+        write_layer(writer)
     end
     writer.layer, writer.model = nil, model
     write_head(writer, head)
     return writer.program
 end
+
+return decoder_step

@@ -1,32 +1,54 @@
 -- What most architectures read from a GGUF file's metadata in the same way, as llama.cpp does.
 local rope = require("pieces.model.rope")
 
-local MOST_LAYERS = 1024
+local MOST_LAYERS, MOST_SIZE = 1024, 1 << 30
 
 local gguf = {}
 
 ---Keys of an architecture that change nothing in a step.
 gguf.HARMLESS = { "vocab_size", "pooling_type", "tensor_data_layout", "rope.scaling.finetuned" }
 
----@param metadata Settings the keys of the architecture
----@return Sizes
-function gguf.sizes(metadata)
-    local embedding = metadata.file.tensors["token_embd.weight"] or metadata.file.refuse("the tensor token_embd.weight is missing")
-    local sizes = {
-        vocabulary = embedding.shape[1] or 0, width = metadata:size("embedding_length"), inner = metadata:size("feed_forward_length"),
-        layers = metadata:size("block_count"), heads = metadata:size("attention.head_count"),
-    }
-    sizes.kv_heads = metadata:size("attention.head_count_kv", sizes.heads)
-    sizes.head_size = metadata:size("attention.key_length", sizes.width // sizes.heads)
-    metadata:allow_only("attention.value_length", sizes.head_size, "values of another size than the keys")
-    if sizes.layers > MOST_LAYERS then
-        metadata:refuse("block_count", "is beyond the limit of %d", MOST_LAYERS)
+---A size that a file gives once, or for each layer.
+---@param metadata Settings
+---@param key string
+---@param layers integer
+---@param default integer?
+---@return integer[] sizes from layer 0
+function gguf.each_layer(metadata, key, layers, default)
+    local sizes = {}
+    local listed = type(metadata:value(key)) == "table" and metadata:positives(key, layers)
+    for layer = 0, layers - 1 do
+        sizes[layer] = not listed and metadata:size(key, default) or listed[layer + 1] <= MOST_SIZE and math.tointeger(listed[layer + 1])
+            or metadata:refuse(key, "must list whole numbers up to 2^30")
     end
     return sizes
 end
 
+---@param metadata Settings the keys of the architecture
+---@param traits Traits
+---@return Sizes sizes where layers differ, those of the first
+function gguf.sizes(metadata, traits)
+    local embedding = metadata.file.tensors["token_embd.weight"] or metadata.file.refuse("the tensor token_embd.weight is missing")
+    local drafts = metadata:count("nextn_predict_layers", 0)
+    local sizes = {
+        vocabulary = embedding.shape[1] or 0, width = metadata:size("embedding_length"), heads = metadata:size("attention.head_count"),
+        layers = metadata:size("block_count") - drafts, draft_layers = drafts > 0,
+    }
+    if sizes.layers < 1 or sizes.layers > MOST_LAYERS then
+        metadata:refuse("block_count", sizes.layers < 1 and "leaves only layers that draft" or "is beyond the limit of %d", MOST_LAYERS)
+    end
+    local function first(key, default)
+        return traits.layers_differ and gguf.each_layer(metadata, key, sizes.layers, default)[0] or metadata:size(key, default)
+    end
+    sizes.inner = first("feed_forward_length", traits.defaults.intermediate_size == false and 1 or nil)
+    sizes.kv_heads = first("attention.head_count_kv", sizes.heads)
+    sizes.head_size = metadata:size("attention.key_length", sizes.width // sizes.heads)
+    metadata:allow_only("attention.value_length", sizes.head_size, "values of another size than the keys")
+    return sizes
+end
+
 ---@param metadata Settings
----@param inner integer of an expert, unless the file gives it
+---@param inner integer? of an expert, unless the file gives it
 ---@param others table the other fields
 ---@return Experts
 function gguf.experts(metadata, inner, others)

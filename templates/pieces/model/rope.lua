@@ -31,6 +31,16 @@ function rope.linear(theta, rotary, factor)
     return tabulate(theta, rotary, function(power) return f32(f32(1 / power) / f32(factor or 1)) end)
 end
 
+---Only the first pairs turn, as fast as they would if all did.
+---@param theta number
+---@param rotary integer
+---@param share number of the pairs
+---@param factor number slows them all
+---@return Rope
+function rope.proportional(theta, rotary, share, factor)
+    return tabulate(theta, rotary, function(power, pair) return pair < share * rotary // 2 and f32(f32(1 / power) / f32(factor)) or 0 end)
+end
+
 ---Slows the waves that are long beside the original context, leaves the short ones, and blends those between.
 ---@param theta number
 ---@param rotary integer

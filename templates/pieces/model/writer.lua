@@ -14,6 +14,7 @@ local BIAS_GROUPS = {
 ---@field program Program
 ---@field format_of (fun(role: string, layer: integer?, k: integer, model: Decoder): string)? under a mix
 ---@field layer integer? that is being written
+---@field caches table<integer, table> by layer, the operands that give attention its keys and values
 local Writer = {}
 Writer.__index = Writer
 
@@ -25,7 +26,7 @@ Writer.__index = Writer
 ---@return Writer
 function Writer.new(model, checkpoint, format_of)
     local program = Program.new(checkpoint.file.refuse)
-    return setmetatable({ model = model, checkpoint = checkpoint, format_of = format_of, program = program }, Writer)
+    return setmetatable({ model = model, checkpoint = checkpoint, format_of = format_of, program = program, caches = {} }, Writer)
 end
 
 ---@param name string
@@ -49,10 +50,20 @@ function Writer:gain(role, length)
     return self.program:weight(self:own_name(role), self.model.dtype, { source }, { add = self.model.gain_offset })
 end
 
+---A small tensor that an op takes in f32.
+---@param role string
+---@param shape integer[]
+---@param name string? in the file, if it is not the role's parameter
+---@return string name
+function Writer:floats(role, shape, name)
+    local source = self.checkpoint:take(name or self.checkpoint:parameter(role, self.layer), shape)
+    return self.program:weight(self:own_name(role), "f32", { source }, {})
+end
+
 -- A mix leaves routers as they are, since a small error there changes which experts run.
 local function choose_format(self, role, source)
     if self.format_of and not role:find("router$") then
-        return self.format_of(role:match("down$") or role, self.layer, source.shape[2], self.model)
+        return self.format_of(role:match("down$") or role:match("qkv$") or role, self.layer, source.shape[2], self.model)
     end
     return catalogue.format(source.type).codes and source.type or self.model.dtype
 end
@@ -67,7 +78,7 @@ function Writer:matrix(role, n, k, place)
     place = place or {}
     local checkpoint, count = self.checkpoint, place.count
     local module = checkpoint:module(role, self.layer, place.expert)
-    local packed = not place.name and role ~= "embedding" and checkpoint:take_packed(module, n, k)
+    local packed = not place.name and not role:find("embedding$") and checkpoint:take_packed(module, n, k)
     local bias_name, group = module .. ".bias", BIAS_GROUPS[role]
     -- Older versions of AutoGPTQ give every layer a bias, of zeros where the model has none.
     local has_bias = group and self.model.has_bias(group, bias_name) or packed and role ~= "head" and checkpoint:type_of(bias_name)
@@ -115,12 +126,13 @@ end
 
 ---A norm in a launch of its own.
 ---@param role string
----@param arguments table<string, string> x, y, and any residual
+---@param arguments table<string, string|number> x, y, and any others
+---@param length integer? by default the model's width
 ---@return string y
-function Writer:norm(role, arguments)
+function Writer:norm(role, arguments, length)
     local model = self.model
     self.program:op("body", role, "norm", { norm = model.norm },
-        merge({ gain = self:gain(role, model.width), epsilon = model.epsilon }, arguments))
+        merge({ gain = self:gain(role, length or model.width), epsilon = model.epsilon }, arguments))
     return arguments.y
 end
 
@@ -139,6 +151,14 @@ function Writer:project(stacks, input, y)
     return columns
 end
 
+---Adds x to the residual stream, under the norm with this role.
+---@param role string
+---@param x string
+function Writer:add_normed(role, x)
+    local factor = role == self.model.last_norm and self:floats("layer_factor", { 1 })
+    self:norm(role, { x = x, residual = "hidden", factor = factor, y = "hidden" })
+end
+
 ---Multiplies x by the matrix with this role, and adds that to the residual stream.
 ---@param role string
 ---@param x string
@@ -150,7 +170,7 @@ function Writer:add_back(role, x, k)
     end
     local branch = self:activation("branch", self.model.width)
     self:linear(own, {}, { x = x, y = branch })
-    self:norm(role .. "_norm", { x = branch, residual = "hidden", y = "hidden" })
+    self:add_normed(role .. "_norm", branch)
 end
 
 return Writer
