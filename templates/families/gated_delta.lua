@@ -10,7 +10,7 @@ local family = {
         early = { 0, 1 }, -- the next kernel may start at once, and not only after the wait
     },
     space = function() return { threads = { 256, 512 }, early = { 0, 1 } } end,
-    default = function(job) return { threads = job.batch * job.heads > job.target.sm_count and 256 or 512, early = 0 } end,
+    default = function() return { threads = 512, early = 0 } end,
 }
 
 ---@param _ table
@@ -26,7 +26,7 @@ end
 ---@return table
 function family.launch(_, config)
     return {
-        threads = config.threads, grid = { { "batch" }, { "heads" } }, registers = WIDTH * WIDTH // config.threads + 64,
+        threads = config.threads, grid = { { "batch" }, { "heads" } }, registers = WIDTH * WIDTH // config.threads + 96,
         shared_bytes = 4 * WIDTH * (3 + 2 * config.threads // (WIDTH // 4)),
     }
 end
@@ -37,7 +37,7 @@ function family.generals()
     for i, dtype in ipairs({ "bf16", "f16" }) do
         list[i] = {
             pattern = "gated_delta heads=* key_heads=* key_size=* value_size=* batch=* launch=* gguf=* dtype=" .. dtype,
-            parameters = { threads = 256, early = 0 }, priority = 0, built_in = dtype == "bf16",
+            parameters = { threads = 512, early = 0 }, priority = 0, built_in = dtype == "bf16",
         }
     end
     return list

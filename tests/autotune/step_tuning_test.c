@@ -117,6 +117,17 @@ Test(step_tuning, a_llama_is_tuned_and_timed_from_its_config) {
     run_a_llama("cpu");
 }
 
+/* Each run starts from the same recurrent state, or its logits would differ. One row has two experts and the
+ * shared one. */
+Test(step_tuning, a_recurrent_model_is_timed_with_the_count_of_its_experts) {
+    test_write("config.json", "{\"model_type\": \"qwen3_5_moe_text\", \"hidden_size\": 64, "
+                              "\"num_hidden_layers\": 1, \"vocab_size\": 100, "
+                              "\"linear_num_key_heads\": 1, \"linear_num_value_heads\": 2, \"num_experts\": "
+                              "4, \"num_experts_per_tok\": 2}");
+    ASSERT_CONTAINS(TOOL_OK("bench", "--device", "cpu", STEP, "--quick").out,
+                    "; a layer touched 3.0 experts\n");
+}
+
 Test(gpu_step_tuning, a_llama_is_tuned_and_timed_from_its_config) {
     test_need_gpu();
     run_a_llama("cuda");

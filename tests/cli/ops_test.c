@@ -46,7 +46,7 @@ Test(ops, a_wrong_kernel_of_each_is_caught) {
         {"formats/q4_0.lua", "i / 16 * 4", "(1 - i / 16) * 4", "convert n=64 dtype=f32 out=q4_0"},
         {"pieces/pointwise/convert.cu.in", "+= addends[j]", "+= addends[j] * 1.0001f",
          "add n=64 batch=9 dtype=bf16"},
-        {"families/repack.cu.in", "native[matrix_offset(call, at)] = repacked[at]", "native[at % 16] = 0",
+        {"families/repack.cu.in", "native[offset] = repacked[at]", "native[at % 16] = 0",
          "repack n=16 k=256 weights=q8_0"},
         {"families/argmax.cu.in", "b.index < a.index", "b.index > a.index", "argmax n=1001 dtype=f32"},
         {"families/argmax.cu.in", "max_or_nan(largest, value_in(vector, i))",

@@ -35,8 +35,19 @@ Test(model_step, only_post_norms_and_experts_take_more_launches) {
     static const struct {
         const char *type;
         size_t launches;
-    } cases[] = {{"llama", 5},       {"qwen2", 5},   {"qwen3", 5},     {"phi3", 5},    {"gemma2", 7},
-                 {"gemma3_text", 7}, {"mixtral", 7}, {"qwen3_moe", 7}, {"gpt_oss", 7}, {"qwen2_moe", 10}};
+    } cases[] = {{"llama", 5},
+                 {"qwen2", 5},
+                 {"qwen3", 5},
+                 {"phi3", 5},
+                 {"gemma2", 7},
+                 {"gemma3_text", 7},
+                 {"mixtral", 8},
+                 {"qwen3_moe", 8},
+                 {"gpt_oss", 8},
+                 {"qwen2_moe", 11},
+                 {"qwen3_5_text", 5},
+                 {"qwen3_5_moe_text", 8},
+                 {"gemma4_unified_text", 7}};
     for (size_t i = 0; i < SC_COUNT(cases); i++) {
         const char *path = config(cases[i].type, ""), *list = LIST(path);
         cr_expect_eq(test_count(PROGRAM(path), "; part body"), 1 + 8 * cases[i].launches, "%s",
@@ -47,10 +58,10 @@ Test(model_step, only_post_norms_and_experts_take_more_launches) {
 
 Test(model_step, experts_are_listed_as_routed_problems_and_their_router_stays_dense) {
     const char *list = LIST(config("qwen3_moe", "\"mlp_only_layers\": [0]"), "--mix", "q4_k", "--batch", "8");
-    ASSERT_CONTAINS(list, "\nrouter,linear n=128 k=2048 batch=8 dtype=bf16 launch=chained out=f32 norm=rms");
+    ASSERT_CONTAINS(list, "\nrouter,linear n=128 k=2048 batch=8 dtype=bf16 launch=chained out=f32");
     ASSERT_CONTAINS(list, "\nroute,route experts=128 top_k=8 batch=8 dtype=f32 launch=chained,7\n");
     ASSERT_CONTAINS(list, "\nexperts_up,experts_up n=768 k=2048 experts=128 top_k=8 batch=8 dtype=bf16 "
-                          "weights=q4_k launch=chained layout=repacked norm=rms,7\n");
+                          "weights=q4_k launch=chained layout=repacked,7\n");
     ASSERT_CONTAINS(list, "\nexperts_down,experts_down n=2048 k=768 experts=128 top_k=8 batch=8 dtype=bf16 "
                           "weights=q4_k launch=chained layout=repacked residual=1,7\n");
     ASSERT_CONTAINS(list, "\ngate_up,linear n=6144 k=2048");
@@ -59,6 +70,24 @@ Test(model_step, experts_are_listed_as_routed_problems_and_their_router_stays_de
                     "experts_up n=2880 k=2880 experts=128 top_k=4 batch=1 dtype=bf16 weights=mxfp4 bias=1");
     ASSERT_EXIT(STEP(config("gpt_oss", ""), "--mix", "q8_0"), 0,
                 "the checkpoint's experts keep their format");
+}
+
+Test(model_step, a_shared_expert_that_is_like_the_others_joins_their_stacks) {
+    ASSERT_CONTAINS(LIST(config("qwen3_5_moe_text", "")), "experts_up n=512 k=2048 experts=257 top_k=9 ");
+}
+
+Test(model_step, the_layers_of_gemma_4_have_their_own_heads_in_either_spelling) {
+    const char *older =
+        LIST(config("gemma4_text", "\"attention_k_eq_v\": true, \"num_global_key_value_heads\": 1"));
+    ASSERT_CONTAINS(older, "heads=8 kv_heads=4 head_size=256 ");
+    ASSERT_CONTAINS(older, "heads=8 kv_heads=1 head_size=512 ");
+    ASSERT_CONTAINS(older, "\nqk,linear n=4608 ");
+    const char *own = "{\"head_dim\": 512, \"num_key_value_heads\": 1}";
+    const char *newer = config(
+        "gemma4_text",
+        test_text("\"attention_k_eq_v\": true, \"per_layer_config\": {\"5\": %s, \"07\": %s}", own, own));
+    cr_expect_str_eq(LIST(newer), older);
+    ASSERT_CONTAINS(TOOL_OK("shapes", newer).out, "\nk_proj,512,2304,1,bf16,,0,2\n");
 }
 
 Test(model_step, the_list_is_a_shape_list) {
@@ -131,7 +160,12 @@ Test(model_step, what_a_config_asks_for_and_a_step_does_not_do_is_refused_by_nam
         {"llama", "\"hidden_act\": \"relu\"", "hidden_act is 'relu'"},
         {"llama", "\"sliding_window\": 8", "sliding_window asks for"},
         {"llama", "\"quantization_config\": {\"quant_method\": \"hqq\"}", "quant_method is 'hqq'"},
-        {"llama", "\"head_dim\": 512", "a head has 512 values"},
+        {"llama", "\"head_dim\": 520", "a head has 520 values"},
+        {"gemma4_text", "\"num_kv_shared_layers\": 3", "leaves layer 5 no earlier cache of its kind"},
+        {"gemma4_text", "\"per_layer_config\": {\"5\": {\"hidden_size\": 8}}",
+         "per_layer_config.5.hidden_size is a setting"},
+        {"gemma4_text", "\"use_bidirectional_attention\": \"all\"", "use_bidirectional_attention asks for"},
+        {"qwen3_5_text", "\"linear_conv_kernel_dim\": 3", "linear_conv_kernel_dim asks for"},
         {"llama", "\"num_key_value_heads\": 5", "32 heads cannot share 5"},
         {"llama", "\"rms_norm_eps\": \"1e-5\"", "rms_norm_eps must be a number"},
         {"llama", "\"torch_dtype\": \"int8\"", "dtype is 'int8'"},

@@ -130,12 +130,13 @@ DEVICE_TEST(attention, every_position_of_a_long_context_counts_once) {
 }
 
 static const char *list_of_problems(void) {
-    return test_write("attention.csv", "op,heads,kv_heads,head_size,context,batch,dtype,pages,sinks\n"
-                                       "attention,12,2,128,700,1,bf16,0,0\n"
-                                       "attention,4,4,64,100,5,f16,0,1\n"
-                                       "attention,20,1,80,300,2,bf16,1,1\n"
-                                       "attention,3,1,96,50,4,f16,1,0\n"
-                                       "attention,4,2,256,600,1,bf16,0,0\n");
+    return test_write("attention.csv", "op,heads,kv_heads,head_size,context,batch,dtype,pages,sinks,gated\n"
+                                       "attention,12,2,128,700,1,bf16,0,0,0\n"
+                                       "attention,4,4,64,100,5,f16,0,1,1\n"
+                                       "attention,20,1,80,300,2,bf16,1,1,0\n"
+                                       "attention,3,1,96,50,4,f16,1,0,0\n"
+                                       "attention,4,2,256,600,1,bf16,0,0,0\n"
+                                       "attention,2,1,320,150,1,bf16,0,0,1\n");
 }
 
 DEVICE_TEST(attention, general_and_specialised_kernels_agree_with_float64) {

@@ -70,6 +70,45 @@ DEVICE_TEST(experts, every_family_and_format_is_right) {
               "--set", formats, "--variant", test_text("%s_%s", cases[i][0], cases[i][1]));
 }
 
+/* Several passes for an expert and several units for a block, slots that are used again, tails, and rows past
+ * a block's last. */
+DEVICE_TEST(experts, the_families_that_stream_them_are_right) {
+    static const char *const cases[][2] = {
+        {"up n=80 k=576 batch=11 dtype=bf16 weights=mxfp4 layout=repacked bias=1 glu=clamped",
+         "blocks=1 k_groups=2 resident=1 slices=4"},
+        {"up n=80 k=512 dtype=bf16 weights=q4_k layout=repacked", "blocks=1 k_groups=1 resident=2 slices=4"},
+        {"up n=72 k=320 batch=20 dtype=f16", "blocks=1 k_groups=1 resident=3 slices=2"},
+        {"down n=80 k=448 batch=11 dtype=bf16 weights=q5_0 layout=repacked bias=1 residual=1",
+         "k_blocks=3 k_groups=2 resident=2 slices=4"},
+        {"down n=48 k=512 dtype=bf16 weights=nvfp4 scales=tensor layout=repacked",
+         "k_blocks=8 k_groups=1 resident=2 slices=4"},
+        {"down n=72 k=320 batch=20 dtype=f16 residual=1", "k_blocks=1 k_groups=2 resident=3 slices=1"},
+    };
+    if (strcmp(device->name, "cpu") != 0 && strcmp(test_target(device).arch, "sm_90") != 0)
+        cr_skip_test("needs Hopper");
+    for (size_t i = 0; i < SC_COUNT(cases) + 2; i++) {
+        const char *const *own = cases[i < SC_COUNT(cases) ? i : i % 2 * 3],
+                          *family = i < SC_COUNT(cases) ? "wgmma" : "tma";
+        CHECK(device->name, test_text("experts_%s experts=5 top_k=3 launch=chained", own[0]), "--variant",
+              test_text("%.*s_%s early=0 rows=64 tokens=8 %s", (int)strcspn(own[0], " "), own[0], family,
+                        own[1]),
+              i < SC_COUNT(cases) ? NULL : "--without", "wgmma");
+    }
+}
+
+DEVICE_TEST(experts, repacked_rows_may_end_in_less_than_a_tile) {
+    CHECK(device->name, "repack n=32 k=608 weights=q5_1 tails=1", "repack n=16 k=64 weights=mxfp4 tails=1");
+    CHECK(device->name,
+          "experts_down n=48 k=352 experts=3 top_k=2 batch=5 dtype=bf16 weights=q8_0 layout=repacked");
+    CHECK(device->name, "experts_up n=16 k=384 experts=3 top_k=2 dtype=bf16 weights=mxfp4 layout=repacked",
+          "--set",
+          test_is_thorough(device) ? "weights=q4_0,q4_1,q5_0,q5_1,q8_0,iq4_nl,mxfp4,nvfp4,int4,int4bz_32"
+                                   : "weights=mxfp4,int4",
+          "--general");
+    ASSERT_EXIT(RUN_TOOL("gen", "linear n=16 k=64 dtype=bf16 weights=q8_0 layout=repacked", "--arch", "cpu"),
+                2, "and k of 256");
+}
+
 Test(experts, they_are_right_with_waves_of_64) {
     CHECK("cpu64", LAYERS("dtype=f16"));
 }
@@ -80,8 +119,8 @@ Test(cross_experts, they_compile_for_nvidia_and_amd) {
     TOOL_OK("build",
             "experts_up n=768 k=2048 experts=128 top_k=8 batch=8 dtype=bf16 weights=q4_k layout=repacked",
             "experts_down n=2048 k=768 experts=128 top_k=8 dtype=bf16 residual=1 launch=chained",
-            "route experts=128 top_k=8 dtype=bf16", "--no-general", "--arch", "sm_80,sm_90,gfx90a", "-o",
-            "e.pack");
+            "route experts=128 top_k=8 dtype=bf16", "--no-general", "--arch", "sm_80,sm_90,sm_120,gfx90a",
+            "-o", "e.pack");
 }
 
 /* ---- A layer in which expert e gives e + 1 times its input ---- */

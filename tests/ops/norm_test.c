@@ -46,9 +46,9 @@ DEVICE_TEST(norm, it_works_in_place_at_any_length_and_alignment) {
 }
 
 DEVICE_TEST(norm, every_variant_is_right) {
-    TOOL_OK("check", "norm n=2304 batch=3 dtype=bf16 launch=chained norm=rms1p residual=1",
+    TOOL_OK("check", "norm n=2304 batch=3 dtype=bf16 launch=chained norm=rms1p residual=1 factor=1",
             "norm n=9002 batch=2 dtype=f32", "--all", "--device", device->name);
-    TOOL_OK("check", "norm n=640 batch=70 dtype=f16 residual=1", "norm n=4100 dtype=f32 norm=rms1p",
+    TOOL_OK("check", "norm n=640 batch=70 dtype=f16 residual=1 factor=1", "norm n=4100 dtype=f32 norm=rms1p",
             "--general", "--device", device->name);
 }
 

@@ -166,14 +166,16 @@ DEVICE_TEST(rope, rows_of_one_sequence_see_each_others_new_tokens) {
 }
 
 static const char *list_of_problems(void) {
-    return test_write("rope.csv",
-                      "op,heads,kv_heads,head_size,context,batch,dtype,pages,sinks,rotary,pairs,norm\n"
-                      "rope_attention,12,2,128,700,1,bf16,1,0,128,halves,none\n"
-                      "rope_attention,4,4,64,100,7,f16,1,1,32,neighbours,rms\n"
-                      "rope_attention,20,1,80,300,2,bf16,0,1,80,halves,rms1p\n"
-                      "rope_attention,4,2,256,200,6,bf16,1,0,256,halves,rms1p\n"
-                      "rope,4,2,96,,6,bf16,1,,48,halves,rms\n"
-                      "rope,4,2,256,,3,f16,0,,256,neighbours,none\n");
+    return test_write(
+        "rope.csv",
+        "op,heads,kv_heads,head_size,context,batch,dtype,pages,sinks,rotary,pairs,norm,value_norm\n"
+        "rope_attention,12,2,128,700,1,bf16,1,0,128,halves,none,0\n"
+        "rope_attention,4,4,64,100,7,f16,1,1,32,neighbours,rms,1\n"
+        "rope_attention,20,1,80,300,2,bf16,0,1,80,halves,rms1p,0\n"
+        "rope_attention,4,2,256,200,6,bf16,1,0,256,halves,rms1p,0\n"
+        "rope_attention,4,1,512,70,6,bf16,1,0,512,halves,rms,1\n"
+        "rope,4,2,96,,6,bf16,1,,48,halves,rms,1\n"
+        "rope,4,2,512,,3,f16,0,,256,neighbours,none,0\n");
 }
 
 DEVICE_TEST(rope, general_and_specialised_kernels_agree_with_float64) {

@@ -151,14 +151,32 @@ Test(wgmma, the_emulator_finds_a_missing_wait_or_fence) {
     static const char *const lines[] = {"    wgmma_wait<0>();\n%     else\n    const u8 *weights",
                                         "    wgmma_fence();\n    UNROLL for (int step = 0"};
     for (size_t i = 0; i < SC_COUNT(lines); i++) {
-        char *text = test_read(test_path("share/shapecut/templates/families/wgmma.cu.in"), NULL);
+        char *text = test_read(test_path("share/shapecut/templates/pieces/hopper/multiply.cu.in"), NULL);
         char *line = strstr(text, lines[i]);
         cr_assert(line, "the template no longer has %s", lines[i]);
         line[0] = line[1] = '/';
-        test_write("own/families/wgmma.cu.in", text);
+        test_write("own/pieces/hopper/multiply.cu.in", text);
         ASSERT_EXIT(RUN_TOOL("check", "linear n=64 k=256 batch=32 dtype=bf16", "--device", "cpu",
                              "--templates", "own", "--variant", variant),
                     1, "1 of 1 kernels failed");
+    }
+}
+
+/* The kernel takes a scale above 1 in two steps. This copy of the format has scales from 2^-60 to 2^60 in its
+ * tests. */
+Test(wgmma, mxfp4_is_right_with_large_and_small_scales) {
+    char *text = test_read(test_path("share/shapecut/templates/formats/mxfp4.lua"), NULL);
+    char *usual = strstr(text, "123 + draw(4)");
+    cr_assert(usual, "the format no longer draws its scales so");
+    *usual = 0;
+    static const char *const scales[] = {"125 + draw(7)", "66 + draw(3)", "186 + draw(3)"};
+    for (size_t i = 0; i < SC_COUNT(scales); i++) {
+        test_write("own/formats/mxfp4.lua",
+                   test_text("%s%s%s", text, scales[i], usual + strlen("123 + draw(4)")));
+        TOOL_OK("check", "linear n=64 k=512 batch=9 dtype=bf16 weights=mxfp4 layout=repacked", "--device",
+                "cpu", "--templates", "own", "--without", "wgmma", "--variant",
+                "tma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=64 "
+                "slices=4");
     }
 }
 

@@ -75,6 +75,7 @@ def test_longrope_has_its_short_factors_within_the_original_context(stored, tmp_
         ("llama-llama3", {"rope_parameters": small_models.rope("default")}),
         ("gemma2", {"attn_logit_softcapping": None}),
         ("qwen3-moe", {"num_experts_per_tok": 4}),
+        ("gemma4-moe", {"sliding_window": small_models.WINDOW + 1}),
     ],
 )
 def test_the_criterion_notices_a_small_mistake(case, mistake, tmp_path):
@@ -100,7 +101,7 @@ def test_a_model_in_f16_runs_in_f16(device, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["qwen2-yarn", "gemma3", "qwen2-moe"])
+@pytest.mark.parametrize("case", ["qwen2-yarn", "gemma3", "qwen2-moe", "gemma4-moe"])
 def test_specialised_kernels_and_repacked_weights_of_mixed_formats(case, device, tmp_path):
     """The judge gets the very weights that the file holds."""
     formats = {"blk.0.attn_v.weight": "Q8_0", "blk.1.ffn_up.weight": "Q5_0", "token_embd.weight": "Q8_0"}
@@ -146,6 +147,32 @@ def test_weights_are_quantised_as_quantize_does_it(device, tmp_path):
         matrix.data = torch.from_numpy(shapecut.quantize(matrix.data.numpy(), "q4_0").numpy())
     model.save_pretrained(tmp_path)
     assert Judge(tmp_path).ratio(logits, [PROMPT]) <= FACTOR
+
+
+def test_a_recurrent_state_is_reused_only_where_a_prompt_goes_on_from_it(device, tmp_path):
+    folder = save("qwen3.5", tmp_path, linear_key_head_dim=24)
+    decoder, fresh = decoder_of(folder, device), decoder_of(folder, device)
+    assert Judge(folder).ratio(fresh.logits(PROMPT[:20]), [PROMPT[:20]]) <= FACTOR
+    first = PROMPT[:6]
+    reply = fresh.generate([first], 3, stop=[])[0]
+    for prompt in (first, [*first, *reply, 5], [*first, 7], [*first, 7]):
+        made = decoder.generate([prompt], 9, stop=reply[-1:], reuse_cache=True)
+        assert made == fresh.generate([prompt], 9, stop=reply[-1:])
+
+
+@pytest.mark.parametrize(
+    ("case", "spare", "note"),
+    [
+        ("gemma4", "model.layers.3.self_attn.k_proj.weight", "layers that share a cache"),
+        ("gemma4", "model.audio_tower.proj.weight", "audio encoder"),
+        ("qwen3.5", "mtp.fc.weight", "draft further tokens"),
+    ],
+)
+def test_what_a_checkpoint_has_beside_its_text_model_is_left_out_with_a_note(case, spare, note, tmp_path):
+    safetensors, path = pytest.importorskip("safetensors.torch"), save(case, tmp_path) / "model.safetensors"
+    safetensors.save_file(safetensors.load_file(path) | {spare: torch.zeros(4, 4)}, path)
+    with pytest.warns(UserWarning, match=note):
+        decoder_of(tmp_path, "cpu")
 
 
 def test_gemma_3_with_an_image_encoder_is_served_for_text(tmp_path):

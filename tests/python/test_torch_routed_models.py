@@ -30,7 +30,7 @@ def twins(case, folder):
     return first, second, safetensors.load_file(first / "model.safetensors")
 
 
-@pytest.mark.parametrize("case", ["mixtral", "qwen3-moe", "gpt-oss"])
+@pytest.mark.parametrize("case", ["mixtral", "gpt-oss", "gemma4-moe", "qwen3.5-moe"])
 def test_a_model_in_memory_has_the_logits_of_its_file_and_still_works(case, device, tmp_path):
     model = load(save(case, tmp_path), torch.bfloat16).to(device)
     before = {name: parameter.clone() for name, parameter in model.named_parameters()}
