@@ -88,11 +88,9 @@ DEVICE_TEST(experts, the_families_that_stream_them_are_right) {
         cr_skip_test("needs Hopper");
     for (size_t i = 0; i < SC_COUNT(cases) + 2; i++) {
         const char *const *own = cases[i < SC_COUNT(cases) ? i : i % 2 * 3],
-                          *family = i < SC_COUNT(cases) ? "wgmma" : "tma";
+                          *family = i < SC_COUNT(cases) ? "wgmma rows=64" : "tma rows=48";
         CHECK(device->name, test_text("experts_%s experts=5 top_k=3 launch=chained", own[0]), "--variant",
-              test_text("%.*s_%s early=0 rows=64 tokens=8 %s", (int)strcspn(own[0], " "), own[0], family,
-                        own[1]),
-              i < SC_COUNT(cases) ? NULL : "--without", "wgmma");
+              test_text("%.*s_%s early=0 tokens=8 %s", (int)strcspn(own[0], " "), own[0], family, own[1]));
     }
 }
 

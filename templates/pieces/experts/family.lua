@@ -97,6 +97,11 @@ local function check(inner, job, config)
     return inner.check(job, config)
 end
 
+-- For one token, a launch is too brief to stage its weights.
+local function priority(inner, job)
+    return inner.name == "mma" and job.repacked and job.routed.batch == 1 and 20 or inner.priority(job)
+end
+
 local function serves(inner, job)
     if job.k and job.tails and inner.name ~= "staged" then
         return nil, ("it reads only whole tiles, so k must be a multiple of %d"):format(repack.LENGTH)
@@ -130,7 +135,7 @@ return function(half, name)
         space = function(job) return spaces_for(inner, job) end,
         default = function(job) return default(inner, shared_out(job)) end,
         serves = function(job) return serves(inner, shared_out(job)) end,
-        priority = function(job) return inner.priority(shared_out(job)) end,
+        priority = function(job) return priority(inner, shared_out(job)) end,
         check = function(job, config) return check(inner, shared_out(job), config) end,
         promising = function(job, config) return inner.promising(shared_out(job), config) end,
         derive = derive, launch = launch,

@@ -80,7 +80,10 @@ end
 
 local function similar(problem)
     return op.combine(problem, {
-        function(other) return { bias = 1 - other.bias } end, op.other_launch, op.round_batch,
+        function(other) return { bias = 1 - other.bias } end,
+        function(other) return rawget(other, "residual") and { residual = 1 - other.residual } end,
+        function(other) return rawget(other, "glu") and other.glu ~= "silu" and { glu = "silu" } or nil end,
+        op.other_launch, op.round_batch,
         function(other)
             local like = other.scales == "none" and catalogue.format(other.weights).tuned_like
             return like and { weights = like } or nil

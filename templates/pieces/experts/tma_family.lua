@@ -1,5 +1,6 @@
 -- The families wgmma and tma for experts. They multiply a stage as those of `linear` do. But an expert's matrix is too small to pay
 -- for the start of a block, so a block goes on from one expert to the next. See up_stream.cu.in and down_stream.cu.in.
+local balance = require("pieces.experts.balance")
 local dequantise = require("pieces.hopper.dequantise")
 local reader = require("pieces.linear.reader")
 local util = require("core.util")
@@ -10,7 +11,7 @@ local PASS_BYTES = 8
 
 local PARAMETERS = {
     tokens = { 8, 32 }, -- of an expert, in one pass over its weights
-    rows = { 64, 256 }, -- of each matrix
+    rows = { 16, 256 }, -- of each matrix
     k_groups = { 1, 4 }, -- sets of warps that take the stages in turn
     slices = { 1, 4 }, -- of 64 of k, in a stage
     resident = { 1, 4 }, -- blocks that an SM must have room for, which sets the stages and the registers of a thread
@@ -99,9 +100,13 @@ local function derive(job, config, uses_wgmma)
     }
 end
 
+local function row_step(uses_wgmma)
+    return uses_wgmma and 64 or 16
+end
+
 local function check(job, config)
-    if config.rows % 64 ~= 0 or config.tokens % 8 ~= 0 then
-        return nil, "rows must be a multiple of 64, and tokens of 8"
+    if config.rows % row_step(config.uses_wgmma) ~= 0 or config.tokens % 8 ~= 0 then
+        return nil, ("rows must be a multiple of %d, and tokens of 8"):format(row_step(config.uses_wgmma))
     elseif config.slices == 3 or job.format.codes and config.slices ~= 4 then
         return nil, "a stage has 1, 2 or 4 slices, and one of quantised weights 4"
     elseif config.memory.stages < (config.memory.covered and 1 or 2) then
@@ -112,48 +117,45 @@ local function check(job, config)
     return true
 end
 
--- The sizes of clusters that give an SM up to `resident` blocks, the largest first.
-local function cluster_sizes(job, rows, resident)
-    local sizes = {}
-    for _, size in ipairs({ 8, 6, 5, 4, 3, 2, 1 }) do
-        local fits = size * util.ceil_div(job.problem.n, rows) <= resident * job.target.sm_count
-        sizes[#sizes + 1] = #sizes < 3 and (fits or size == 1) and size or nil
-    end
-    return sizes
-end
-
-local function space(job)
+local function space(job, uses_wgmma)
     local spaces = {}
-    for _, rows in ipairs({ 64, 128 }) do
-        for resident = 1, 4 do
-            local own = job.half == "up" and { blocks = { resident, resident - 1 } } or { k_blocks = cluster_sizes(job, rows, resident) }
-            table.insert(spaces, merge(own, {
-                tokens = { tokens_of(job) }, rows = { rows }, resident = { resident },
-                k_groups = job.format.codes and { 1, 2, 3, 4 } or { 1 }, slices = job.format.codes and { 4 } or { 1, 2, 4 },
-                early = job.chained and { 0, 1 } or { 0 },
-            }))
+    for i, cut in ipairs(balance.even_cuts(job, row_step(uses_wgmma))) do
+        spaces[i] = {
+            tokens = { tokens_of(job) }, k_groups = job.format.codes and { 1, 2, 3, 4 } or { 1 },
+            slices = job.format.codes and { 4 } or { 1, 2, 4 }, early = job.chained and { 0, 1 } or { 0 },
+        }
+        for name, value in pairs(cut) do
+            spaces[i][name] = { value }
         end
     end
     return spaces
 end
 
 local function promising(job, config)
-    local blocks, sm_count = count_blocks(job, config), job.target.sm_count
-    local on_an_sm = math.min(config.resident, blocks / sm_count)
-    if blocks < sm_count * 2 // 3 then
-        return config.rows == 64 and config.resident <= 2 -- it leaves SMs idle, which only a small problem excuses
-    elseif not config.memory.covered and config.memory.stages < math.max(3, 2 * config.k_groups) then
+    local on_an_sm = math.min(config.resident, util.ceil_div(count_blocks(job, config), job.target.sm_count))
+    if not config.memory.covered and config.memory.stages < math.max(3, 2 * config.k_groups) then
         return false -- too few stages would be in flight
+    elseif not job.format.codes then
+        return config.uses_wgmma or not job.target.has.wgmma -- mma.sync gains nothing where memory is the limit
     end
-    return not job.format.codes or on_an_sm * (config.threads // 128) >= 1.9 -- unpacking needs two warps for each scheduler
+    return on_an_sm * (config.threads // 32 - 1) >= 12 -- unpacking needs three warps for each scheduler
 end
 
-local function default(job)
-    local own = job.half == "up" and { blocks = 2 } or { k_blocks = cluster_sizes(job, 64, 2)[1] }
-    return merge(own, {
-        tokens = tokens_of(job), rows = 64, resident = 2, early = 0,
-        k_groups = job.format.codes and 2 or 1, slices = job.format.codes and 4 or 2,
+local function default(job, uses_wgmma)
+    local cut = balance.even_cuts(job, row_step(uses_wgmma))[1]
+    local k_groups = math.max(1, math.min(4, 16 * 16 // (cut.rows * cut.resident)))
+    return merge(cut, {
+        tokens = tokens_of(job), early = 0, k_groups = job.format.codes and k_groups or 1, slices = job.format.codes and 4 or 2,
     })
+end
+
+-- One token's few experts, and the short rows of a small expert's down, end before a stream of quantised weights has paid for its start.
+local function priority(job, uses_wgmma)
+    if not job.target.tma_by_default or job.target.has.wgmma and not uses_wgmma then
+        return -1
+    end
+    local is_brief = job.routed.batch == 1 or job.half == "down" and job.k < 2048
+    return job.format.codes and is_brief and 2 or 30
 end
 
 local function weight_map(config, address)
@@ -185,10 +187,12 @@ return function(half, uses_wgmma)
         contract = 1, op = "experts_" .. half, fuses = true, tags = { "deterministic" },
         summary = ("the family %s of linear, in blocks that go on from one expert to the next"):format(uses_wgmma and "wgmma" or "tma"),
         template = ("pieces/experts/%s_stream.cu.in"):format(half),
-        needs = { features = { "bulk_copy", "clusters" }, wgmma = uses_wgmma, dtypes = { "bf16", "f16" }, k_multiple = 64 },
+        needs = { features = { "bulk_copy", "clusters" }, wgmma = uses_wgmma or nil, dtypes = { "bf16", "f16" }, k_multiple = 64 },
         parameters = merge(PARAMETERS, OWN_PARAMETERS[half]),
-        priority = function(job) return job.target.tma_by_default and 30 or -1 end,
+        priority = function(job) return priority(job, uses_wgmma) end,
         derive = function(job, config) return derive(job, config, uses_wgmma) end,
-        serves = serves, check = check, space = space, promising = promising, default = default, launch = launch,
+        space = function(job) return space(job, uses_wgmma) end,
+        default = function(job) return default(job, uses_wgmma) end,
+        serves = serves, check = check, promising = promising, launch = launch,
     }
 end
