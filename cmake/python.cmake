@@ -18,7 +18,7 @@ target_link_options(shapecut-native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(shapecut-native PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
 
-file(GLOB modules CONFIGURE_DEPENDS python/shapecut/*.py python/shapecut/*.pyi python/shapecut/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS python/shapecut/*.py python/shapecut/*.pyi python/shapecut/py.typed)
 file(GLOB_RECURSE data CONFIGURE_DEPENDS templates/* autotune/tunings/* autotune/shapes/*)
 file(GLOB folders CONFIGURE_DEPENDS templates autotune/tunings autotune/shapes)
 set(copy_data "")
@@ -32,7 +32,7 @@ add_custom_command(
     OUTPUT ${stamp}.stamp
     COMMAND ${CMAKE_COMMAND} -E rm -rf ${package}/share ${package}/bin
     COMMAND ${CMAKE_COMMAND} -E make_directory ${package}/bin
-    COMMAND ${CMAKE_COMMAND} -E copy ${modules} ${package}
+    COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/python/shapecut ${package}
     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:shapecut-tool> ${package}/bin
     ${copy_data}
     COMMAND ${CMAKE_COMMAND} -E touch ${stamp}.stamp

@@ -10,7 +10,7 @@ from ._experts import experts, route
 from ._gguf import load_gguf
 from ._graph import Graph
 from ._imports import import_fp4, import_int4, import_scales
-from ._ops import accelerate, argmax, attention, embedding, geglu, linear, run, swiglu
+from ._ops import accelerate, argmax, attention, embedding, from_pretrained, geglu, linear, run, swiglu
 from ._tensor import Tensor, add, copy, quantize
 from ._tuning import tune
 
@@ -27,6 +27,7 @@ __all__ = [
     "embedding",
     "experts",
     "explain",
+    "from_pretrained",
     "geglu",
     "import_fp4",
     "import_int4",

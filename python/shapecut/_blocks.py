@@ -1,14 +1,15 @@
 """A layer's quantised weights as a PyTorch buffer, and the label that says in a `state_dict` what its bytes are."""
 
 import json
+import math
 from typing import NamedTuple
 
 import torch
 
-from ._tensor import quantize
+from ._product import SCALE_BLOCK
+from ._tensor import TILE_LENGTH, TILE_ROWS, Tensor, quantize
 from ._views import Operand
 
-REPACKED_ROWS, REPACKED_COLUMNS = 16, 256
 # Version 1 had no label.
 STATE_VERSION = 2
 
@@ -22,7 +23,7 @@ class Packing(NamedTuple):
     @staticmethod
     def choose(weights: str, n: int, k: int) -> "Packing":
         """States without a label rely on this choice, so it must stay for them."""
-        return Packing(weights, "native" if n % REPACKED_ROWS or k % REPACKED_COLUMNS else "repacked", n, k)
+        return Packing(weights, "native" if n % TILE_ROWS or k % TILE_LENGTH or weights == "fp8" else "repacked", n, k)
 
     @staticmethod
     def from_label(label: Operand) -> "Packing":
@@ -40,18 +41,38 @@ class Packing(NamedTuple):
         text = json.dumps({"version": STATE_VERSION, **self._asdict()})
         return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
 
-    def pack(self, values: Operand) -> Operand:
+    def pack(self, values: Operand, fit: str = "plain") -> Operand:
         """A row of bytes for each row of values."""
         if tuple(values.shape) != (self.n, self.k):
             raise ValueError(f"the weight has the shape {tuple(values.shape)}, but must have {(self.n, self.k)}")
-        matrix = quantize(values.detach().float() if values.dtype == torch.float64 else values.detach(), self.weights)
-        if self.layout == "repacked":
-            matrix = matrix.repack()
-        return torch.as_tensor(matrix._storage, device=values.device).view(self.n, -1)
+        values = values.detach().float() if values.dtype == torch.float64 else values.detach()
+        return self.laid_out(bytes_of(quantize(values, self.weights, fit=fit)), "native")
 
-    def unpack(self, blocks: Operand, dtype: torch.dtype) -> Operand:
-        nearest = torch.float32 if dtype == torch.float64 else dtype
-        return torch.ops.shapecut.unpack(blocks, self.weights, self.k, self.layout, nearest).to(dtype)
+    def laid_out(self, blocks: Operand, layout: str) -> Operand:
+        """Bytes in this packing's layout, of some in another."""
+        stack = Tensor(
+            blocks, self.weights, (1, self.n, self.k), str(blocks.device), layout
+        )  # whose rows may have tails
+        return blocks if layout == self.layout else bytes_of(stack._laid_out(self.layout))
+
+    def unpack(self, blocks: Operand, dtype: torch.dtype, scales: Operand = None) -> Operand:
+        """`blocks` may be some of the rows, in whole tiles. `scales` has one for each of them, or for each block."""
+        nearest = torch.float32 if dtype == torch.float64 or scales is not None else dtype
+        if self.weights == "fp8":
+            values = blocks.view(torch.float8_e4m3fn).to(nearest)
+        else:
+            values = torch.ops.shapecut.unpack(blocks, self.weights, self.k, self.layout, nearest)
+        if scales is not None and scales.dim() == 1:
+            values *= scales[:, None]
+        elif scales is not None:
+            for rows, own in zip(values.split(SCALE_BLOCK), scales, strict=True):
+                rows *= own.repeat_interleave(SCALE_BLOCK)[: self.k]
+        return values.to(dtype)
 
     def __str__(self) -> str:
         return f"{self.n} x {self.k} in {self.weights} ({self.layout})"
+
+
+def bytes_of(matrix: Tensor) -> Operand:
+    """A row of bytes for each row of a matrix, or of a stack of them, in the same memory."""
+    return torch.as_tensor(matrix._storage).view(math.prod(matrix.shape[:-1]), -1)

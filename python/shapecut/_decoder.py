@@ -22,6 +22,7 @@ from . import _native, _specialise
 from ._devices import find_device
 from ._step import Step
 from ._supplement import supplement
+from ._tensor import is_torch
 from ._tuning import ask_tool
 from ._views import format_name
 
@@ -43,7 +44,7 @@ def _at_least(least: int, name: str, value: int) -> int:
 
 
 def _tokens(ids: Any, what: str) -> Tokens:
-    array = np.asarray(ids.tolist() if hasattr(ids, "tolist") else ids)
+    array = np.asarray(ids.tolist() if is_torch(ids) else ids)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(f"{what} must be a list of token ids, and not {ids!r:.60}")
     if (outside := array[(array < 0) | (array >= 2**31)]).size:
@@ -63,7 +64,7 @@ def _stamp(folder: str | os.PathLike[str] | None) -> str:
     return repr([(path, path.stat().st_mtime_ns) for path in files])
 
 
-def _ask_program(path: str, options: list[str], name: str) -> tuple[str, list[str]]:
+def ask_program(path: str, options: list[str], name: str) -> tuple[str, list[str]]:
     """Messages call the model `name`."""
     try:
         program, notes = ask_tool(["shapes", path, "--program", *options])
@@ -97,17 +98,16 @@ class Decoder:
         self.max_batch = _at_least(1, "max_batch", max_batch)
         is_live = hasattr(model_or_path, "state_dict") and hasattr(model_or_path, "config")
         path = self._describe(model_or_path) if is_live else os.path.abspath(os.fsdecode(model_or_path))
-        options = ["--step", "--batch", _sizes(BATCHES, self.max_batch)]
+        options = ["--step", "--batch", self._batches()]
         options += [] if weights is None else ["--mix", format_name(weights)]
         options += [] if templates is None else ["--templates", os.path.abspath(templates)]
         name = type(model_or_path).__name__ if is_live else path
         if max_context is None:
-            max_context = Step(self._device.context, _ask_program(path, options, name)[0], 1, 0).positions
+            max_context = Step(self._device.context, ask_program(path, options, name)[0], 1, 0).positions
         self.max_context = _at_least(1, "max_context", max_context)
         options += ["--context", _sizes(CONTEXTS, self.max_context)]
-        program, notes = _ask_program(path, options, name)
-        for note in notes:
-            warnings.warn(note, stacklevel=2)
+        program, notes = ask_program(path, options, name)
+        self._pass_on(notes)
         self._work = _specialise.Work("step", program + _stamp(templates), ["--model", path, *options])
         supplement(self._device, self._work.arguments)
         specialises = _specialise.is_wanted(self._device, specialise)
@@ -116,11 +116,21 @@ class Decoder:
         self.vocabulary = self._step.vocabulary
         self._held: dict[int, Tokens] = {}  # what each sequence's cache has
         if is_live:
-            from . import _live_model
-
-            _live_model.load(model_or_path, self._step, self._device)
+            self._take_weights(model_or_path)
         else:
             _native.step_load_files(self._step.handle, os.fsencode(path))
+
+    def _batches(self) -> str:
+        return _sizes(BATCHES, self.max_batch)
+
+    def _pass_on(self, notes: list[str]) -> None:
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+
+    def _take_weights(self, model: Any) -> None:
+        from . import _live_model
+
+        _live_model.load(model, self._step, self._device)
 
     def _describe(self, model: Any) -> str:
         from . import _live_model

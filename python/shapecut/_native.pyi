@@ -56,6 +56,9 @@ def step_load_files(step: Step, path: bytes, /) -> None: ...
 # The kind of the files, and each tensor's name, type, shape as i64, file, offset and size in bytes.
 def model_tensors(path: bytes, /) -> tuple[str, list[tuple[str, str, bytes, bytes, int, int]]]: ...
 
+# A GGUF file's metadata, or the config, as JSON.
+def model_settings(path: bytes, /) -> bytes: ...
+
 # A sequence has the fields of a shapecut_sequence, without `size` and `count`.
 def step_generate(
     step: Step,

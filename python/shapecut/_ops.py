@@ -1,5 +1,7 @@
 """The functions that also take PyTorch's tensors, and hand them to `_torch`."""
 
+import operator
+import os
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -119,19 +121,38 @@ def attention(
 
 
 def accelerate(
-    model: Model, weights: str | None = None, *, skip: Iterable[str] = (), max_batch: int = 16, quiet: bool = False
+    model: Model,
+    weights: str | None = None,
+    *,
+    skip: Iterable[str] = (),
+    max_batch: int = 16,
+    step: bool = True,
+    quiet: bool = False,
 ) -> Model:
-    """Swaps the linear layers and gated MLPs of a PyTorch model in place, and returns it.
+    """Gives a PyTorch model our kernels in place, and returns it.
 
-    `weights` names a format to quantise them to. `skip` has patterns of modules to leave alone, such as "lm_head".
-    Calls with more than `max_batch` rows, or that need a gradient, go to PyTorch's product. Unless `quiet`, it says on
-    stderr what it did, and why it left each other layer.
+    `weights` names a format such as "q8_0", or a mix such as "q4_k_m", to quantise to. `skip` has patterns of modules
+    to leave alone, such as "lm_head". Calls with more than `max_batch` rows, or that need a gradient, go to PyTorch's
+    product. With `step`, a Transformers model's `generate` decodes through our whole step wherever that gives the same.
+    Unless `quiet`, it says on stderr what it did, and why it left anything else.
     """
-    from . import _report, _surgery
+    from ._accelerate import Options, change_model
 
     if not hasattr(model, "named_modules"):
         raise TypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
-    bytes_before = _report.bytes_of(model)
-    reasons = _surgery.swap_layers(model, weights, [skip] if isinstance(skip, str) else list(skip), max_batch)
-    _report.report(model, reasons, bytes_before, weights is not None, quiet)
+    patterns = [skip] if isinstance(skip, str) else list(skip)
+    change_model(model, Options(weights, patterns, operator.index(max_batch), step, quiet))
     return model
+
+
+def from_pretrained(
+    path: str | os.PathLike[str], device: object = "cuda", weights: str | None = None, *, quiet: bool = False
+) -> Any:
+    """An accelerated Transformers model of a file or folder, whose quantised weights stay packed.
+
+    It takes GGUF files, checkpoints of GPTQ, AWQ, compressed-tensors, FP8, NVFP4 and MXFP4, plain ones, and what
+    `save_pretrained` wrote of a quantised model. `weights` is that of `accelerate`.
+    """
+    from ._transformers.loading import load_model
+
+    return accelerate(load_model(os.path.abspath(os.fsdecode(path)), device, weights, quiet), weights, quiet=quiet)

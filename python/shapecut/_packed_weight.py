@@ -24,9 +24,7 @@ class PackedWeight(torch.Tensor):
 
     @staticmethod
     def of(layer: Any, whole: Operand = None, part: Operand = None) -> "PackedWeight":
-        shape, strides = (
-            ((layer.out_features, layer.in_features), None) if part is None else (part.shape, part.stride())
-        )
+        shape, strides = (layer.matrix_shape, None) if part is None else (part.shape, part.stride())
         dtype = layer.activations if part is None else part.dtype
         weight: PackedWeight = torch.Tensor._make_wrapper_subclass(
             PackedWeight, shape, strides, dtype=dtype, device=layer.blocks.device
@@ -47,9 +45,12 @@ class PackedWeight(torch.Tensor):
 
     @data.setter
     def data(self, values: Operand) -> None:
-        if values.shape != self.shape:
-            raise ValueError(f"a quantised weight keeps its shape, {tuple(self.shape)}; assign a new Parameter instead")
-        self.copy_(values.detach())
+        if values.shape == self.shape:
+            self.copy_(values.detach())
+        elif self.part is self.whole:  # as when Transformers resizes an embedding
+            self.layer.weight = torch.nn.Parameter(values.detach())
+        else:
+            raise ValueError(f"a view of a quantised weight keeps its shape, {tuple(self.shape)}")
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """Says what `accelerate` did to a model."""
 
+import math
 import re
 import sys
 import warnings
@@ -8,7 +9,9 @@ from typing import Any
 
 from torch import nn
 
-from ._modules import HALF_TYPES, Linear, QuantizedLinear
+from ._modules import HALF_TYPES, Linear
+from ._packed import Packed
+from ._routed import is_served
 
 LOW_SHARE = 0.5
 
@@ -33,10 +36,11 @@ def _experts_read(model: nn.Module) -> float:
 
 def _matrices(module: nn.Module) -> list[Any]:
     """The weights that a module reads whole. A token reads only one row of an embedding."""
-    if isinstance(module, QuantizedLinear):
+    if isinstance(module, nn.Embedding):
+        return []
+    if isinstance(module, Packed):
         return [module.blocks]
-    own = () if isinstance(module, nn.Embedding) else module.parameters(recurse=False)
-    return [parameter for parameter in own if parameter.dim() > 1]
+    return [own for name, own in module.named_parameters(recurse=False) if own.dim() > 1 and not name.endswith("bias")]
 
 
 def _size(count: int) -> str:
@@ -52,19 +56,22 @@ def _folded(names: list[str]) -> str:
     return ", ".join(f"{form} ({len(group)})" if len(group) > 1 else group[0] for form, group in alike.items())
 
 
-def report(model: nn.Module, reasons: dict[str, str], bytes_before: int, quantising: bool, quiet: bool) -> None:
-    """`reasons` has those of the linear layers. Other modules with matrices get theirs here."""
+def report(
+    model: nn.Module, reasons: dict[str, str], notes: list[str], bytes_before: int, quantising: bool, quiet: bool
+) -> None:
+    """`reasons` has those of the linear layers and the experts. Other modules with matrices get theirs here."""
     read = served = values = quantised = 0.0
     left, share_of_experts = defaultdict(list), _experts_read(model)
     for name, module in model.named_modules():
         share, matrices = share_of_experts if "experts" in name.split(".") else 1, _matrices(module)
-        size, packed = share * sum(matrix.nbytes for matrix in matrices), isinstance(module, QuantizedLinear)
-        count = module.out_features * module.in_features if packed else sum(matrix.numel() for matrix in matrices)
+        size, packed = share * sum(matrix.nbytes for matrix in matrices), bool(matrices) and isinstance(module, Packed)
+        count = math.prod(module.matrix_shape) if packed else sum(matrix.numel() for matrix in matrices)
         read, values, quantised = read + size, values + count, quantised + count * packed
-        if packed or (isinstance(module, Linear) and module.weight.dtype in HALF_TYPES):
+        if packed or is_served(module) or (isinstance(module, Linear) and module.weight.dtype in HALF_TYPES):
             served += size
         if matrices:
-            other = None if isinstance(module, nn.Linear) else f"left alone: {type(module).__name__} is no nn.Linear"
+            is_known = isinstance(module, nn.Linear | Packed) or is_served(module)
+            other = None if is_known else f"left alone: {type(module).__name__} is no nn.Linear"
             if reason := reasons.get(name, other):
                 left[reason].append(name)
     shares = {"our kernels serve {:.0%} of the bytes that a token reads": served / (read or 1)}
@@ -74,6 +81,6 @@ def report(model: nn.Module, reasons: dict[str, str], bytes_before: int, quantis
     lines = [f"  {_folded(names)}: {reason}" for reason, names in left.items()]
     if not quiet:
         memory = f"the model took {_size(bytes_before)}, and now takes {_size(bytes_of(model))}"
-        print(f"shapecut: {summary}; {memory}", *lines, sep="\n", file=sys.stderr)
+        print(f"shapecut: {summary}; {memory}", *lines, *(f"  {note}" for note in notes), sep="\n", file=sys.stderr)
     if min(shares.values()) < LOW_SHARE:
-        warnings.warn("\n".join([f"accelerate will gain little: {summary}", *lines * quiet]), stacklevel=3)
+        warnings.warn("\n".join([f"accelerate will gain little: {summary}", *lines * quiet]), stacklevel=4)

@@ -52,7 +52,7 @@ def _is_a_sequence(launches: Sequence[str]) -> bool:
     return len(launches) <= MOST_LAUNCHES and len(set(launches)) <= MOST_PROBLEMS
 
 
-def _pack_path(device: Device, work: Work) -> Path:
+def pack_path(device: Device, work: Work) -> Path:
     folder = device.pack_folder() / f"{work.kind}s"
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{hashlib.sha256(work.identity.encode()).hexdigest()[:16]}.pack"
@@ -94,7 +94,7 @@ def _context_with(device: Device, pack: Path, takes_precedence: bool) -> _native
 
 
 def _specialised_context(device: Device, work: Work) -> _native.Context:
-    pack = _pack_path(device, work)
+    pack = pack_path(device, work)
     if _is_current(pack):
         try:
             return _context_with(device, pack, takes_precedence=False)
@@ -121,7 +121,7 @@ def specialise(device: Device, work: Work) -> _native.Context | None:
 
 def tune(device: Device, work: Work, budget: float | None, trials: int | None) -> _native.Context:
     """Gives a context with the winners."""
-    pack = _pack_path(device, work)
+    pack = pack_path(device, work)
     run_tool(["tune", *work.arguments, *_pack_options(device, pack), *limit_arguments(budget, trials)])
     return _context_with(device, pack, takes_precedence=True)
 

@@ -1,19 +1,22 @@
-"""Finds the layers of a PyTorch model that our kernels serve, and swaps them."""
+"""Finds the modules of a PyTorch model that our kernels serve, and swaps them."""
 
-import operator
 from collections import Counter
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
 from torch import nn
 
+from . import _routed
 from ._blocks import Packing
-from ._devices import find_device
+from ._mixes import Formats
 from ._mlps import fuse
-from ._modules import KERNEL_TYPES, GatedMLP, Layer, Linear, QuantizedLinear, become, own_forward, was_written
-from ._tensor import size_in_bytes
+from ._modules import KERNEL_TYPES, Linear, QuantizedLinear, packed_embedding, was_written
+from ._packed import Packed
+from ._progress import counted
+from ._swapping import become, own_forward
 from ._torch import PLAIN_TYPES
-from ._views import FLOAT_BYTES, format_name, type_name
+from ._views import Operand
 
 
 def _skipped(model: nn.Module, skip: list[str]) -> set[nn.Module]:
@@ -52,82 +55,25 @@ def _is_router(model: nn.Module, name: str) -> bool:
     return any(word in f"{name} {type(parent).__name__}".lower() for word in ("router", "topkgat"))
 
 
-def _why_not_quantised(model: nn.Module, name: str, weights: str, owners: Counter[int]) -> str | None:
-    layer = model.get_submodule(name)
-    if layer.weight.is_meta:
-        return "its weight is offloaded, or not loaded"
-    if owners[id(layer.weight)] == 0:
-        return "its weight is computed from others"
-    if owners[id(layer.weight)] > 1:
-        return "its weight is tied to another, so quantising would make a second copy"
-    if _is_router(model, name):
-        return "it is a router, whose rounding would send tokens to other experts"
-    if any(part.startswith("lora_") for part in name.split(".")):
-        return "it is an adapter"
-    if not layer.weight.numel():
-        return "its weight is empty"
+def _ask(model: Any, method: str) -> Any:
+    """Transformers' getters raise for a model that has no such module."""
     try:
-        size_in_bytes(weights, (layer.in_features,), str(layer.weight.device))
-    except ValueError:
-        return f"k={layer.in_features} is not a whole number of {weights} blocks"
-    return None
+        return getattr(model, method)()
+    except (AttributeError, NotImplementedError):
+        return None
 
 
-def _check_format(weights: str, layers: dict[str, nn.Module]) -> None:
-    if weights in (*FLOAT_BYTES, "i32", "fp8"):
-        raise NotImplementedError(f"weights must be a GGUF format such as q4_k, not {weights}")
-    for name, layer in layers.items():
-        if isinstance(layer, QuantizedLinear) and layer.weights != weights:
-            raise ValueError(
-                f"{name or 'the layer'} is already in {layer.weights}, and quantising it again to {weights} would add "
-                "the errors of both; load the model anew, or skip that layer"
-            )
-    for device in {str(layer.weight.device) for layer in layers.values()} - {"meta"} or {"cpu"}:
-        size_in_bytes(weights, (0,), device)
-        find_device(device).plan(f"convert n=0 dtype=f32 out={weights}")  # which a format without a quantiser fails
+def make_packed(module: nn.Module, packing: Packing, blocks: Operand, scales: Operand = None) -> None:
+    """Replaces the weight of a linear layer or an embedding."""
+    activations = module.weight.dtype
+    del module.weight
+    become(module, QuantizedLinear if isinstance(module, nn.Linear) else packed_embedding(module.__class__))
+    module.hold(packing, blocks, scales, activations)
 
 
-def _quantize(layer: nn.Module, weights: str) -> None:
-    packing = Packing.choose(weights, *layer.weight.shape)
-    blocks = packing.pack(layer.weight)
-    layer.activations, layer.layout = layer.weight.dtype, packing.layout
-    del layer.weight
-    layer.register_buffer("blocks", blocks)
-    become(layer, QuantizedLinear)
-
-
-def swap_layers(model: nn.Module, weights: str | None, skip: list[str], max_batch: int) -> dict[str, str]:
-    """Returns why each linear layer was left alone, or left dense. Every refusal comes before the first change."""
-    skipped, max_batch = _skipped(model, skip), operator.index(max_batch)
-    layers, reasons = {}, {}
-    for name, module in model.named_modules():
-        if isinstance(module, nn.Linear):
-            if reason := "it matches skip" if module in skipped else _why_not_swapped(module):
-                reasons[name] = f"left alone: {reason}"
-            else:
-                layers[name] = module
-    if weights is not None:
-        weights = format_name(weights)
-        _check_format(weights, layers)
-    owners = Counter(id(parameter) for module in model.modules() for parameter in module.parameters(recurse=False))
-    for name, layer in layers.items():
-        layer.max_batch = max_batch
-        if isinstance(layer, QuantizedLinear):
-            continue
-        become(layer, Linear)
-        if weights is not None:
-            layer.weights = weights
-            if reason := _why_not_quantised(model, name, weights, owners):
-                reasons[name] = f"left dense: {reason}"
-            else:
-                _quantize(layer, weights)
-        elif layer.weight.dtype == torch.float32:
-            reasons[name] = "left to PyTorch: its weight is f32"
-    for module in model.modules():
-        if module not in skipped:
-            fuse(module)
-    _settle([layer.blocks if isinstance(layer, QuantizedLinear) else layer.weight for layer in layers.values()])
-    return reasons
+def tie_packed(table: nn.Module, head: Any) -> None:
+    make_packed(table, head.packing, head.blocks)
+    table.tie(head)
 
 
 def _settle(weights: list[torch.Tensor]) -> None:
@@ -138,18 +84,119 @@ def _settle(weights: list[torch.Tensor]) -> None:
         was_written(weight)
 
 
-def _problem(layer: nn.Module) -> str:
-    text = f"linear n={layer.out_features} k={layer.in_features} bias={int(layer.bias is not None)}"
-    text += f" dtype={type_name(layer.weight.dtype)}"
-    if isinstance(layer, QuantizedLinear):
-        text += f" weights={layer.weights} layout={layer.layout}"
-    return text + (" launch=chained" if isinstance(layer, Layer) else "")
+class Surgery:
+    """Making one checks all that may be refused, and changes nothing."""
 
+    def __init__(self, model: nn.Module, formats: Formats | None, skip: list[str]) -> None:
+        self.model, self.formats, self.skipped = model, formats, _skipped(model, skip)
+        self.reasons: dict[str, str] = {}  # why a module was left alone, or left dense
+        self.layers: dict[str, nn.Module] = {}
+        self.experts: dict[str, nn.Module] = {}
+        for name, module in model.named_modules():
+            if (is_layer := isinstance(module, nn.Linear)) or _routed.is_experts(module):
+                why_not = _why_not_swapped if is_layer else _routed.why_not_served
+                if reason := "it matches skip" if module in self.skipped else why_not(module):
+                    self.reasons[name] = f"left alone: {reason}"
+                else:
+                    (self.layers if is_layer else self.experts)[name] = module
+        self.owners = Counter(id(own) for module in model.modules() for own in module.parameters(recurse=False))
+        self.head = _ask(model, "get_output_embeddings")
+        self.table = self._table_to_quantise()
+        if formats:
+            self._check(formats)
 
-def problems_of(model: nn.Module) -> list[str]:
-    """The distinct products that a model's layers launch, as they are now."""
-    gated = [module for module in model.modules() if isinstance(module, GatedMLP) and module.is_fusable()]
-    gated = [module for module in gated if _problem(module.gate_proj) == _problem(module.up_proj)]
-    fused = {layer for module in gated for layer in (module.gate_proj, module.up_proj)}
-    layers = [module for module in model.modules() if isinstance(module, nn.Linear) and module not in fused]
-    return sorted({*map(_problem, layers), *(f"{_problem(module.gate_proj)} glu={module.glu}" for module in gated)})
+    def _table_to_quantise(self) -> Any:
+        """Only a mix takes the embedding, and with it a head that is tied to it."""
+        table = _ask(self.model, "get_input_embeddings") if self.formats and self.formats.is_mix else None
+        if not isinstance(table, nn.Embedding) or isinstance(table, Packed) or table in self.skipped:
+            return None
+        weight = table.weight
+        if type(weight) not in PLAIN_TYPES or weight.dtype not in KERNEL_TYPES or weight.is_meta or table.max_norm:
+            return None
+        is_tied = self.head in self.layers.values() and self.head.weight is weight
+        return table if self.owners[id(weight)] == 1 + is_tied else None
+
+    def _format_of(self, formats: Formats, name: str, module: nn.Module, k: int) -> str | None:
+        return formats.of(name, k, "lm_head" if module is self.head else None)
+
+    def _check(self, formats: Formats) -> None:
+        tensors = (*self.model.parameters(), *self.model.buffers())
+        for device in {str(own.device) for own in tensors if own.device.type in ("cpu", "cuda")} or {"cpu"}:
+            formats.check(device)
+        for outer, module in (self.layers | self.experts).items():
+            for name, own in module.named_modules(prefix=outer):
+                wanted = isinstance(own, Packed) and self._format_of(formats, name, own, own.matrix_shape[1])
+                if wanted and wanted != own.weights:
+                    raise ValueError(
+                        f"{name or 'the layer'} is already in {own.weights}, and quantising it again to {wanted} "
+                        "would add the errors of both; load the model anew, or skip that layer"
+                    )
+
+    def _why_not_quantised(self, name: str, weight: Operand) -> str | None:
+        if weight.is_meta:
+            return "its weight is offloaded, or not loaded"
+        if self.owners[id(weight)] == 0:
+            return "its weight is computed from others"
+        if self.owners[id(weight)] > 1 and (self.table is None or weight is not self.table.weight):
+            return "its weight is tied to another, so quantising would make a second copy"
+        if _is_router(self.model, name):
+            return "it is a router, whose rounding would send tokens to other experts"
+        if any(part.startswith("lora_") for part in name.split(".")):
+            return "it is an adapter"
+        return None if weight.numel() else "its weight is empty"
+
+    def _quantise_layer(self, formats: Formats, name: str, layer: nn.Module) -> None:
+        weight = layer.weight
+        layer.weights = self._format_of(formats, name, layer, layer.in_features)
+        reason = self._why_not_quantised(name, weight)
+        if reason or not layer.weights:
+            self.reasons[name] = f"left dense: {reason or formats.why_not(layer.in_features)}"
+            return
+        packing = Packing.choose(layer.weights, *weight.shape)
+        make_packed(layer, packing, packing.pack(weight, formats.fit(packing.weights)))
+        if self.table is not None and self.table.weight is weight:
+            tie_packed(self.table, layer)
+            self.table = None
+
+    def _quantise_experts(self, formats: Formats, name: str, module: nn.Module) -> None:
+        for part in (part for part in _routed.PARTS if not isinstance(getattr(module, part), Packed)):
+            weight, stack = getattr(module, part), _routed.empty_stack(module, part)
+            weights = formats.of(f"{name}.{part}", stack.k)
+            if not weights or weight.is_meta:
+                reason = "they are offloaded, or not loaded" if weights else formats.why_not(stack.k)
+                self.reasons[name] = f"left dense: {reason}"
+                continue
+            packing = stack.choose_packing(weights, _routed.PARTS[part])
+            stack.hold(
+                packing, packing.pack(stack.from_model(weight), formats.fit(packing.weights)), None, weight.dtype
+            )
+            _routed.put_stack(module, part, stack)
+
+    def _quantise_table(self, formats: Formats, table: nn.Module) -> None:
+        weights = formats.of("", table.embedding_dim, "model.embed_tokens")
+        if weights and self.owners[id(table.weight)] == 1:
+            packing = Packing(weights, "native", *table.weight.shape)
+            make_packed(table, packing, packing.pack(table.weight, formats.fit(packing.weights)))
+
+    def run(self, max_batch: int, quiet: bool) -> None:
+        formats = self.formats
+        _routed.note_implementations(self.model)
+        for name, module in counted((self.layers | self.experts).items(), "quantised {} of {} layers", quiet):
+            module.max_batch = max_batch
+            if name in self.experts:
+                if formats:
+                    self._quantise_experts(formats, name, module)
+                if reason := _routed.serve(module):
+                    self.reasons.setdefault(name, f"left to PyTorch: {reason}")
+            elif not isinstance(module, QuantizedLinear):
+                become(module, Linear)
+                if formats:
+                    self._quantise_layer(formats, name, module)
+                elif module.weight.dtype == torch.float32:
+                    self.reasons[name] = "left to PyTorch: its weight is f32"
+        if formats and self.table is not None:
+            self._quantise_table(formats, self.table)
+        for module in self.model.modules():
+            if module not in self.skipped:
+                fuse(module)
+        _settle([own.blocks if isinstance(own, QuantizedLinear) else own.weight for own in self.layers.values()])

@@ -32,7 +32,7 @@ from ._views import (
 NUMPY_TYPES = {"f32": "float32", "f16": "float16", "i32": "int32"}
 LIBRARY_NAMES = {ours: theirs for theirs, ours in TYPES.items()}
 ALIGNMENT = 64
-TILE_ROWS = 16  # of the repacked layout
+TILE_ROWS, TILE_LENGTH = 16, 256  # of the repacked layout
 MOST_ELEMENTS = 1 << 48
 
 
@@ -156,7 +156,9 @@ class Tensor:
         if len(self.shape) != 2 and (len(self.shape) != 3 or self.shape[1] % TILE_ROWS):
             stacks = f"or a stack of matrices with a multiple of {TILE_ROWS} rows"
             raise ValueError(f"only a matrix can be repacked, {stacks}, not the shape {self.shape}")
-        return f"repack n={math.prod(self.shape[:-1])} k={self.shape[-1]} weights={self.dtype}"
+        # Only the ops for experts read rows that end in less than a tile.
+        tails = self.shape[-1] % TILE_LENGTH > 0 and (len(self.shape) == 3 or self.layout == "repacked")
+        return f"repack n={math.prod(self.shape[:-1])} k={self.shape[-1]} weights={self.dtype} tails={int(tails)}"
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r}, layout={self.layout!r})"

@@ -212,36 +212,36 @@ def _no_second_derivative(ctx: Any, grad: Operand) -> None:
 _library = torch.library.Library("shapecut", "DEF")
 
 
-def _define(schema: str, real: Any, fake: Any) -> None:
+def define(schema: str, real: Any, fake: Any) -> None:
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"shapecut::{name}", fake, lib=_library)
 
 
-_define(
+define(
     "linear(Tensor x, Tensor weight, Tensor? bias, str launch, str? dtype, str layout, Tensor? scales, "
     "Tensor? norm_weight, Tensor? weight_up, Tensor? bias_up, Tensor? scales_up, Tensor? residual, str? norm, "
     'str? glu, str? out_dtype, float epsilon, str rounding="once") -> Tensor',
     run_linear,
     _fake_linear,
 )
-_define("unpack(Tensor blocks, str dtype, int k, str layout, ScalarType to) -> Tensor", _unpack, _fake_unpack)
-_define(
+define("unpack(Tensor blocks, str dtype, int k, str layout, ScalarType to) -> Tensor", _unpack, _fake_unpack)
+define(
     "glu(Tensor t, str act, str gate) -> Tensor",
     _gated.forward,
     lambda t, act, gate: t.new_empty((*t.shape[:-1], t.shape[-1] // 2)),
 )
-_define(
+define(
     "glu_backward(Tensor t, Tensor y_grad, str act, str gate) -> Tensor",
     _gated.backward,
     lambda t, y_grad, act, gate: t.new_empty(t.shape),
 )
-_define(
+define(
     "argmax(Tensor logits) -> Tensor",
     _tokens.argmax,
     lambda logits: logits.new_empty(logits.shape[:-1], dtype=torch.int32),
 )
-_define(
+define(
     "embedding(Tensor ids, Tensor table, str? weights, SymInt n, str layout, str dtype, Tensor? scales, float factor, "
     "Tensor(a!)? bad_id) -> Tensor",
     _run_embedding,

@@ -14,18 +14,19 @@ from ._nvrtc import tool_environment
 
 TOOL = Path(__file__).resolve().parent / "bin" / "shapecut"
 BAD_INPUT = 2
+WHOLE = ["--shard", "1/1"]  # or in a Slurm job array, the tool would tune only its part
 
 
 def _problem_arguments(source: Any) -> list[str]:
     if hasattr(source, "named_modules"):
-        from ._surgery import problems_of
+        from ._problems import problems_of
 
         return problems_of(source)
     if isinstance(source, str) and source.startswith("linear "):
         return [source]
     if isinstance(source, str | os.PathLike):
         path = os.path.abspath(source)
-        return ["--shapes" if path.endswith(".csv") else "--model", path]
+        return ["--shapes" if path.lower().endswith((".csv", ".tsv")) else "--model", path]
     return [shape if isinstance(shape, str) else _spell(*shape) for shape in source]
 
 
@@ -42,7 +43,7 @@ def tune(
     model_or_shapes: Any,
     /,
     *,
-    batch: int | Iterable[int] | None = None,
+    batch: int | str | Iterable[int] | None = None,
     budget: float | None = None,
     trials: int | None = None,
     device: object = "cuda",
@@ -51,13 +52,19 @@ def tune(
     """Finds the fastest kernels, for this process and for the user's later ones. Returns the path of their pack.
 
     It takes a PyTorch model, the path of a model or of a shape list, a problem, or a list of problems or of (n, k).
+    Of a model whose `generate` runs our step it tunes that step, unless there are `keys`.
     `budget` is in seconds, and `trials` is for each problem. `keys` change every problem: dtype="f16".
     """
+    batches = [batch] if isinstance(batch, str) or not isinstance(batch, Iterable) else list(batch)
+    sizes = None if batch is None else ",".join(map(str, batches))
+    stepper = getattr(model_or_shapes, "_shapecut_stepper", None)
+    if stepper is not None and not keys and stepper.why_not(model_or_shapes) is None:
+        return Path(stepper.tune(model_or_shapes, sizes or "1", limit_arguments(budget, trials)))
     arguments = _problem_arguments(model_or_shapes)
     if not arguments:
         raise ValueError("there is no product to tune")
-    if batch is not None:
-        keys["batch"] = ",".join(map(str, batch)) if isinstance(batch, Iterable) else batch
+    if sizes is not None:
+        keys["batch"] = sizes
     for key, value in sorted(keys.items()):
         arguments += ["--set", f"{key}={value}"]
     target = find_device(device)
@@ -67,7 +74,7 @@ def tune(
     # The pack appears by rename, so that no other process loads half of it.
     with tempfile.TemporaryDirectory(dir=pack.parent) as folder:
         made = Path(folder, pack.name)
-        run_tool(["tune", *arguments, "--device", target.runtime_name, "-o", str(made)])
+        run_tool(["tune", *arguments, *WHOLE, "--device", target.runtime_name, "-o", str(made)])
         made.replace(pack)
     load_pack(pack, target.name)
     return pack

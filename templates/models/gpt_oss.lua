@@ -5,6 +5,7 @@ local decoder = require("pieces.model.decoder")
 local gguf = require("pieces.model.gguf")
 local packed = require("pieces.model.packed")
 local rope = require("pieces.model.rope")
+local usual_stacks = require("pieces.model.expert_stacks")
 
 local THETA, WINDOW = 150000, 128
 local CLAMP = { limit = 7, alpha = 1.702 }
@@ -44,6 +45,9 @@ end
 
 local function read_stacks(writer)
     local inner, width = writer.model.experts.inner, writer.model.width
+    if writer.checkpoint:type_of(writer.checkpoint:name("experts_down", writer.layer)) then -- shapecut has reordered them already
+        return usual_stacks(writer)
+    end
     return { read_stack(writer, "experts_gate_up", 2 * inner, width) }, read_stack(writer, "experts_down", width, inner)
 end
 

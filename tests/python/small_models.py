@@ -156,3 +156,22 @@ def save(case, folder, **changes):
 def load(folder, dtype):
     """Casting a loaded model would also round its RoPE frequencies. Only eager attention has the soft cap."""
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+
+
+@torch.no_grad()
+def unpacked_twin(model, plain):
+    """Gives a plain model the values that a quantised one holds."""
+    for name, module in model.named_modules():
+        if hasattr(module, "for_model"):
+            plain.get_parameter(name).copy_(module.for_model(module.unpack(torch.float32)))
+        elif hasattr(module, "blocks"):
+            plain.get_submodule(name).weight.copy_(module.unpack(torch.float32))
+    return plain
+
+
+@torch.no_grad()
+def assert_greedy(exact, ids, prompt_length):
+    """Each new token is the exact model's best, or behind it by no more than 16 bits' rounding moves a logit."""
+    logits = exact(ids[None, :-1]).logits[0, prompt_length - 1 :]
+    behind = logits.amax(-1) - logits.gather(-1, ids[prompt_length:, None])[:, 0]
+    assert (behind <= 0.1 * logits.std()).all(), behind

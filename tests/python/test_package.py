@@ -1,6 +1,7 @@
 """The package as other processes meet it: moved, installed, and with a user's tunings."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -166,3 +167,16 @@ def test_a_wheel_gives_the_module_and_the_command(tmp_path):
     run(*pip, "install", "--no-deps", "--no-index", "--target", site, wheel)
     assert f"8.0 {site}" in run(sys.executable, "-c", PRODUCT, PYTHONPATH=site)
     assert "mma" in run(site / "bin/shapecut", "kernels", PYTHONPATH=site)
+
+
+@pytest.mark.parametrize(("name", "separator"), [("shapes.tsv", "\t"), ("SHAPES.CSV", ",")])
+def test_tune_reads_any_list_whole_at_the_batch_that_is_spelt(tmp_path, name, separator):
+    (tmp_path / name).write_text("n,k,dtype\n8,64,f32\n16,64,f32\n".replace(",", separator))
+    slurm = {
+        f"SLURM_ARRAY_TASK_{key}": "1" if key == "ID" else "0" if key == "MIN" else "4"
+        for key in ("ID", "MIN", "COUNT")
+    }
+    places = dict(PYTHONPATH=PACKAGE.parent, SHAPECUT_CACHE=tmp_path / "cache", XDG_DATA_HOME=tmp_path, **slurm)
+    script = f"import shapecut; shapecut.tune({str(tmp_path / name)!r}, batch='16', trials=1, device='cpu')"
+    output = run(sys.executable, "-c", script, **places)
+    assert set(re.findall(r"linear n=(\d+) k=64 batch=(\d+)", output)) == {("8", "16"), ("16", "16")}

@@ -66,7 +66,17 @@ def test_accelerate_quantises(device):
     for rows, ops in (x[:2], ["shapecut.linear"] * 2), (x, ["shapecut.unpack"] * 2):
         assert_close(model(rows), exact(rows.double()), 1e-2)
         assert torch.equal(compiled(model)(rows), model(rows))
-        assert launches(lambda rows=rows: model(rows)) == ops
+        assert launches(lambda rows=rows: model(rows)) == (ops if device == "cpu" else ["shapecut.linear"] * 2)
+
+
+@pytest.mark.parametrize("weights", ["q8_0", "q4_k"])
+@torch.no_grad()
+def test_a_large_matrix_is_unpacked_in_parts(device, monkeypatch, weights):
+    layer, x = shapecut.accelerate(nn.Linear(256, 304, device=device), weights), random(65, 256, device=device).float()
+    wanted = nn.functional.linear(x, layer.weight, layer.bias)
+    monkeypatch.setattr("shapecut._modules.MOST_UNPACKED", 128 * 256)
+    assert_close(layer(x), wanted, 1e-6)
+    assert launches(lambda: layer(x)) == ["shapecut.unpack"] * 3
 
 
 def pair(device, weights=None, dtype=torch.bfloat16):

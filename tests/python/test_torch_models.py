@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+from small_models import unpacked_twin
 from torch_support import assert_close, launches, nn, random, torch
 
 import shapecut
@@ -44,10 +45,7 @@ def logits(model, device):
 def quantised_pair(model):
     """The model in q8_0, and a plain one with the values that it holds."""
     plain = copy.deepcopy(model)
-    for name, layer in shapecut.accelerate(model, "q8_0").named_modules():
-        if hasattr(layer, "blocks"):
-            plain.get_submodule(name).weight.copy_(layer.weight)
-    return model, plain
+    return model, unpacked_twin(shapecut.accelerate(model, "q8_0"), plain)
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
@@ -59,6 +57,41 @@ def test_model_code_may_read_quantised_weights(device, kind):
     assert_close(logits(fast, device)[..., :64], wanted, 1e-4)
 
 
+def test_a_mix_is_llama_cpp_s_with_the_searching_quantiser(device):
+    sizes = CONFIGS["llama"] | dict(hidden_size=256, num_hidden_layers=8, tie_word_embeddings=True, head_dim=16)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).to(device)
+    searched = shapecut.quantize(model.model.layers[1].mlp.up_proj.weight, "q4_k", fit="search").numpy()
+    layers = shapecut.accelerate(model, "q4_k_m").model.layers
+    assert (layers[1].mlp.up_proj.weight.cpu().numpy() == searched).all()
+    assert [layer.self_attn.v_proj.weights[1] for layer in layers] == list("64464466")
+    assert [layer.mlp.down_proj.weights for layer in layers[:2]] == ["q8_0", "q5_0"]
+    assert model.lm_head.weights == "q6_k" and model.lm_head.blocks is model.half().model.embed_tokens.blocks
+    wanted = logits(model, device)
+    model.tie_weights()
+    with pytest.raises(ValueError, match="already in q4_k"):
+        shapecut.accelerate(model, "q5_k_m")
+    model.resize_token_embeddings(72, mean_resizing=False)
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert_close(logits(model, device)[..., :64], wanted, 1e-2)
+
+
+def test_a_state_with_dense_experts_loads_into_quantised_ones(device):
+    model, state = (make("gemma4_text", device) for _ in range(2))
+    shapecut.accelerate(model, "q8_0").load_state_dict(state.state_dict())
+    assert torch.equal(logits(model, device), logits(shapecut.accelerate(state, "q8_0"), device))
+
+
+@pytest.mark.parametrize("weights", [None, "q8_0"])
+@torch.no_grad()
+def test_a_stacked_mlp_is_fused(device, weights):
+    config = transformers.Phi3Config(**SIZES, **HEADS, pad_token_id=0)
+    mlp, x = transformers.Phi3ForCausalLM(config).model.layers[0].mlp.to(device), random(2, 32, device=device)
+    wanted = mlp(x.float())
+    shapecut.accelerate(mlp.bfloat16(), weights)
+    assert_close(mlp(x), wanted, 2e-2)
+    assert mlp.is_fusable() and launches(lambda: mlp(x)) == ["shapecut.linear"] * 2
+
+
 def test_a_router_stays_dense():
     layer = shapecut.accelerate(make("gemma4_text", "cpu"), "q4_0").model.layers[0]
     assert isinstance(layer.router.proj.weight, nn.Parameter) and layer.mlp.gate_proj.weights == "q4_0"
@@ -68,7 +101,7 @@ def test_a_router_stays_dense():
 def test_a_saved_model_loads_without_shapecut(tmp_path, device, part):
     model = make("llama", device)
     shapecut.accelerate(model.get_submodule(part), "q8_0")
-    model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, **{} if part else {"packed": False})
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(device)
     assert_close(logits(loaded, device), logits(model, device), 1e-4)
 

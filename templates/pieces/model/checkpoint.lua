@@ -128,11 +128,12 @@ function Checkpoint:name(role, layer)
     return self:module(role, layer) .. ".weight"
 end
 
----@param role string of a tensor that in Transformers is no module's weight
+---@param role string of a tensor that in Transformers is no module's weight, until shapecut quantises it
 ---@param layer integer?
 ---@return string name
 function Checkpoint:parameter(role, layer)
-    return self.file.kind == "gguf" and self:name(role, layer) or self:module(role, layer)
+    local name = self:name(role, layer)
+    return (self.file.kind == "gguf" or self.file.tensors[name]) and name or self:module(role, layer)
 end
 
 ---@param name string
@@ -141,11 +142,15 @@ function Checkpoint:type_of(name)
     return self.file.tensors[name] and self.file.tensors[name].type
 end
 
----The type of the matrices, or of the embedding table if the checkpoint is quantised.
+---The type of the matrices. If a checkpoint's are quantised, that of the embedding table, or else of the last norm.
 ---@return string?
 function Checkpoint:usual_type()
     local own = self:type_of(self:name("o", 0)) or self.names.delta_o and self:type_of(self:name("delta_o", 0))
-    return (self.file.kind == "gguf" or FLOATS[own]) and own or self:type_of(self:name("embedding"))
+    local table_type = self:type_of(self:name("embedding"))
+    if self.file.kind == "gguf" then
+        return own or table_type
+    end
+    return FLOATS[own] and own or FLOATS[table_type] and table_type or self:type_of(self:name("final_norm"))
 end
 
 ---@param module string
@@ -177,11 +182,11 @@ function Checkpoint:is_quantised(module, sign)
 end
 
 -- Sizes of 1 do not count, as llama.cpp's quantiser drops them.
-local function take_shaped(self, name, shape, usual_type)
+local function take_shaped(self, name, shape, as, usual_type)
     local tensor = self.assumed and { type = usual_type, shape = shape } or self.file.tensors[name]
     if not tensor then
         self.file.refuse(("the tensor %s is missing"):format(name))
-    elseif packed.squeezed(tensor.shape) ~= packed.squeezed(shape) then
+    elseif packed.squeezed(tensor.shape) ~= packed.squeezed(shape) and packed.squeezed(tensor.shape) ~= packed.squeezed(as) then
         local wanted, stored = table.concat(shape, " x "), #tensor.shape > 0 and table.concat(tensor.shape, " x ") or "one value"
         self.file.refuse(("the tensor %s is %s, but the model's settings make it %s"):format(name, stored, wanted))
     end
@@ -195,7 +200,7 @@ end
 ---@return Source
 function Checkpoint:take(name, shape, as)
     as = as or shape
-    local refuse, type = self.file.refuse, take_shaped(self, name, shape, self.assumed)
+    local refuse, type = self.file.refuse, take_shaped(self, name, shape, as, self.assumed)
     local format = self.formats[type]
     if not FLOATS[type] and not (format and #as == 2) then
         refuse(("the tensor %s is in %s, which a step cannot read%s"):format(name, type, format and " as a vector" or ""))
@@ -211,7 +216,7 @@ end
 ---@param as integer[]
 ---@return Source
 function Checkpoint:take_bytes(name, shape, as)
-    local type = take_shaped(self, name, shape, "u8")
+    local type = take_shaped(self, name, shape, shape, "u8")
     if type ~= "u8" then
         self.file.refuse(("the tensor %s is in %s, and not u8"):format(name, type))
     end

@@ -24,7 +24,7 @@ local FP4_FLAWS = { "a block's scale is negative or not a number" }
 ---@field format string
 ---@field source Source|Import of the matrix
 ---@field scaling ("tensor"|"row"|"block")? of scales that lie apart
----@field scales Import? which makes one for each row, or for each block
+---@field scales (Source|Import)? which makes one for each row, or for each block
 ---@field names string[] of the tensors that it stands for
 
 local packed = { FP4_FLAWS = FP4_FLAWS }
@@ -178,10 +178,22 @@ local function read_fp8(self)
     return matrix
 end
 
+-- As a PyTorch model holds a matrix that was imported already: with an f32 scale for each row, or for each block.
+local function read_imported(self)
+    local source, n, k = take_matrix(self, nil, ".weight", { "fp8", "nvfp4" })
+    local by_block = #has(self, ".scales").shape == 2
+    local down, across = util.ceil_div(n, SCALE_BLOCK), util.ceil_div(k, SCALE_BLOCK)
+    local scales = take(self, nil, ".scales", { "f32" }, by_block and { down, across } or { n })
+    scales.shape = { by_block and down * across or n }
+    return { n = n, k = k, format = source.type, source = source, scaling = by_block and "block" or "row", scales = scales }
+end
+
 local function reader_of(self)
     local weight, codes = has(self, ".weight"), has(self, ".weight_packed")
     if has(self, ".qweight") then
         return read_gptq_or_awq
+    elseif weight and has(self, ".scales") then
+        return read_imported
     elseif codes then
         return codes.type == "u8" and read_fp4 or read_compressed_int4, ".weight_packed"
     elseif weight and weight.type == "u8" and has(self, ".weight_scale_2") then

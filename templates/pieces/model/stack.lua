@@ -11,7 +11,7 @@ local SCALE_BLOCK = 128
 ---@field k integer
 ---@field sources (Source|Import)[]
 ---@field scaling ("row"|"block")? of scales that lie apart
----@field scales Import[]
+---@field scales (Source|Import)[]
 ---@field biases (Source|Import)[]
 ---@field weight string? its name in the program, if that is not its label
 local Stack = {}

@@ -78,7 +78,8 @@ function Writer:matrix(role, n, k, place)
     place = place or {}
     local checkpoint, count = self.checkpoint, place.count
     local module = checkpoint:module(role, self.layer, place.expert)
-    local packed = not place.name and not role:find("embedding$") and checkpoint:take_packed(module, n, k)
+    local may_be_packed = (not place.name or count and place.name == module .. ".weight") and not role:find("embedding$")
+    local packed = may_be_packed and checkpoint:take_packed(module, (count or 1) * n, k)
     local bias_name, group = module .. ".bias", BIAS_GROUPS[role]
     -- Older versions of AutoGPTQ give every layer a bias, of zeros where the model has none.
     local has_bias = group and self.model.has_bias(group, bias_name) or packed and role ~= "head" and checkpoint:type_of(bias_name)

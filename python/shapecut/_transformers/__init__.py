@@ -1,0 +1,1 @@
+"""What is particular to Transformers: its `generate`, its attention, and its files. It needs Transformers 5."""
