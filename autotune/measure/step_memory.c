@@ -8,14 +8,16 @@
 #include "runtime/step/step.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Primes, so that the rows of a matrix differ. */
 enum { PATTERN_VALUES = 16381, PATTERN_BLOCKS = 1021, PATTERN_TILES = 61, PATTERN_STRIPS = 13 };
 
 /* Gains this small keep the activations finite even in f16, though quantised weights are near 1. What stays
- * in f32, such as the divisors of RoPE's frequencies, is near 1 in a real model too. */
-static void draw_values(const sc_format *format, uint64_t *seed, sc_buffer *pattern) {
-    const double size = format->block_bytes == sizeof(float) ? 1 : 1.0 / 64;
+ * in f32, such as the divisors of RoPE's frequencies, is near 1 in a real model too. Biases are smaller
+ * still, or they would send most tokens to the same experts. */
+static void draw_values(const sc_format *format, bool is_bias, uint64_t *seed, sc_buffer *pattern) {
+    const double size = format->block_bytes == sizeof(float) ? 1 : is_bias ? 1.0 / 4096 : 1.0 / 64;
     for (size_t i = 0; i < PATTERN_VALUES; i++) {
         unsigned char value[sizeof(double)] = {0};
         const double sign = sc_random_bits(seed) & 1 ? -1 : 1;
@@ -50,12 +52,13 @@ static shapecut_status draw_blocks(sc_buffers *buffers, const sc_format *format,
     return status;
 }
 
-static shapecut_status fill(sc_buffers *buffers, const sc_step_tensor *tensor, size_t repacked,
-                            uint64_t *seed) {
+static shapecut_status fill(sc_buffers *buffers, const sc_program_tensor *declared,
+                            const sc_step_tensor *tensor, uint64_t *seed) {
+    const size_t repacked = declared->repacked ? (size_t)tensor->shape[declared->dims - 1] : 0;
     sc_buffer pattern = {0};
     shapecut_status status = SHAPECUT_OK;
     if (sc_format_is_plain(&tensor->format) && !repacked)
-        draw_values(&tensor->format, seed, &pattern);
+        draw_values(&tensor->format, strstr(declared->name, "_bias") != NULL, seed, &pattern);
     else
         status = draw_blocks(buffers, &tensor->format, repacked, seed, &pattern);
     if (status == SHAPECUT_OK)
@@ -105,8 +108,7 @@ shapecut_status sc_step_memory_make(sc_buffers *buffers, const char *program, in
         const sc_program_tensor *declared = &step->program.tensors[i];
         const sc_step_tensor *tensor = &step->tensors.items[i];
         if (declared->role == SHAPECUT_WEIGHT || declared->role == SHAPECUT_CACHE)
-            SC_TRY(fill(buffers, tensor, declared->repacked ? (size_t)tensor->shape[declared->dims - 1] : 0,
-                        &seed));
+            SC_TRY(fill(buffers, declared, tensor, &seed));
     }
     return buffers->device->driver->synchronise(buffers->device, buffers->stream);
 }

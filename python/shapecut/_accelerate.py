@@ -37,7 +37,8 @@ def change_model(model: Any, options: Options) -> None:
     bytes_before, formats = bytes_of(model), None if options.weights is None else Formats(options.weights, model)
     surgery = Surgery(model, formats, options.skip)
     surgery.run(options.max_batch, options.quiet)
+    notes = _adapt_transformers(model, surgery, options)  # while the GPU still quantises
+    surgery.settle()
     if formats and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-    notes = _adapt_transformers(model, surgery, options)
     report(model, surgery.reasons, notes, bytes_before, formats is not None, options.quiet)

@@ -109,7 +109,7 @@ class Decoder:
         program, notes = ask_program(path, options, name)
         self._pass_on(notes)
         self._work = _specialise.Work("step", program + _stamp(templates), ["--model", path, *options])
-        supplement(self._device, self._work.arguments)
+        supplement(self._device, self._work.arguments, self._work.identity)
         specialises = _specialise.is_wanted(self._device, specialise)
         context = _specialise.specialise(self._device, self._work) if specialises else None
         self._step = Step(context or self._device.context, program, self.max_batch, self.max_context)

@@ -72,6 +72,11 @@ class Device:
         _native.add_pack(self.context, bytes(path))
         self.packs.append(Pack(path.read_bytes(), path.parent == self.pack_folder()))
 
+    def add_contents(self, contents: bytes) -> None:
+        _native.add_pack_bytes(self.context, contents)
+        self.packs.append(Pack(contents, is_cached=False))
+        remembered.clear()
+
     def pack_folder(self) -> Path:
         """Where `tune` keeps its packs for this model of device."""
         root = os.environ.get("SHAPECUT_CACHE") or Path(

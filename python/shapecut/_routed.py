@@ -154,7 +154,7 @@ def _takes(module: nn.Module, x: Operand, ids: Operand, weights: Operand) -> boo
         return False
     if any(own.dtype != x.dtype or not own.is_contiguous() for own in dense):
         return False
-    return bool(dense) or ids.numel() < UNPACKING_TOKENS * stacks[0].count
+    return len(dense) > 0 or ids.numel() < UNPACKING_TOKENS * stacks[0].count
 
 
 def _operands(module: nn.Module, part: str) -> list[Any]:

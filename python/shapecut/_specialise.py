@@ -68,7 +68,7 @@ def _database() -> Path:
     return Path(root if os.path.isabs(root) else os.path.expanduser("~/.local/share"), "shapecut", "tunings.db")
 
 
-def _is_current(pack: Path) -> bool:
+def is_current(pack: Path) -> bool:
     sources = [path for path in (TOOL, _database()) if path.exists()]
     return pack.exists() and all(path.stat().st_mtime_ns <= pack.stat().st_mtime_ns for path in sources)
 
@@ -95,7 +95,7 @@ def _context_with(device: Device, pack: Path, takes_precedence: bool) -> _native
 
 def _specialised_context(device: Device, work: Work) -> _native.Context:
     pack = pack_path(device, work)
-    if _is_current(pack):
+    if is_current(pack):
         try:
             return _context_with(device, pack, takes_precedence=False)
         except RuntimeError:

@@ -76,14 +76,6 @@ def tie_packed(table: nn.Module, head: Any) -> None:
     table.tie(head)
 
 
-def _settle(weights: list[torch.Tensor]) -> None:
-    """Lets whatever writes the weights end, so that even the first launches can be chained."""
-    for device in {weight.device for weight in weights if weight.is_cuda}:
-        torch.cuda.synchronize(device)
-    for weight in weights:
-        was_written(weight)
-
-
 class Surgery:
     """Making one checks all that may be refused, and changes nothing."""
 
@@ -199,4 +191,11 @@ class Surgery:
         for module in self.model.modules():
             if module not in self.skipped:
                 fuse(module)
-        _settle([own.blocks if isinstance(own, QuantizedLinear) else own.weight for own in self.layers.values()])
+
+    def settle(self) -> None:
+        """Lets whatever writes the weights end, so that even the first launches can be chained."""
+        weights = [own.blocks if isinstance(own, QuantizedLinear) else own.weight for own in self.layers.values()]
+        for device in {weight.device for weight in weights if weight.is_cuda}:
+            torch.cuda.synchronize(device)
+        for weight in weights:
+            was_written(weight)

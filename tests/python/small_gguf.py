@@ -56,7 +56,9 @@ def _write_rope(writer, model):
 
 def _write_gemma4(writer, config):
     layers = [config.per_layer_config[layer] for layer in range(config.num_hidden_layers)]
-    doubled = [config.use_double_wide_mlp and mode == "reuse" for mode in config.kv_sharing_modes]
+    doubled = [
+        config.use_double_wide_mlp and i >= len(layers) - config.num_kv_shared_layers for i in range(len(layers))
+    ]
     writer.add_feed_forward_length([config.intermediate_size << is_doubled for is_doubled in doubled])
     writer.add_head_count_kv([layer.num_key_value_heads for layer in layers])
     for add in (writer.add_key_length_swa, writer.add_value_length_swa, writer.add_rope_dimension_count_swa):

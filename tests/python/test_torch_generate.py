@@ -123,11 +123,11 @@ def test_stop_tokens_and_streamers(make, device, own_code, processors):
     sampled = {"do_sample": True, "temperature": 5.0, "logits_processor": processors, "count": 5}
     torch.manual_seed(3)
     first, second = generate(model, **sampled)[:, 5:].tolist()
-    assert first[1] not in (first[0], *second[:3]) and second[3] not in (*first[:2], *second[:3])
     streamer, stop = Recorder(), [first[1], second[3]]
     torch.manual_seed(3)
     ids = generate(model, eos_token_id=stop, pad_token_id=2, streamer=streamer, **sampled)
-    assert ids[:, 5:].tolist() == [[*first[:2], 2, 2], second[:4]]
+    ended = [row[: 1 + min(i for i, token in enumerate(row) if token in stop)] for row in (first, second)]
+    assert ids[:, 5:].tolist() == [row + [2] * (max(map(len, ended)) - len(row)) for row in ended]
     assert streamer.seen == [PADDED, *ids[:, 5:].T.tolist(), "end"] and not own_code.called
 
 
@@ -274,6 +274,9 @@ def test_tune_takes_the_step_or_else_the_layers(make, device, tmp_path, monkeypa
     model = shapecut.accelerate(make("qwen3-moe", device, num_hidden_layers=1), "q8_0", step=False)
     problems = importlib.import_module("shapecut._problems").problems_of(model)
     assert sum(problem.startswith("experts_") and "weights=q8_0" in problem for problem in problems) == 2
-    with mock.patch("shapecut._transformers.stepper.run_tool") as tool, mock.patch("shapecut._specialise.specialise"):
+    with (
+        mock.patch("shapecut._transformers.stepper.run_tool") as tool,
+        mock.patch("shapecut._specialise.specialise", return_value=None),
+    ):
         shapecut.tune(shapecut.accelerate(model), batch="16", trials=1)
     assert "--step --batch 16 --context 128" in " ".join(tool.call_args.args[0])

@@ -34,11 +34,12 @@ local function down_cuts(job, rows)
     return cuts
 end
 
--- A stage costs about as much as 8 more rows, for its x and its barriers. A lone block leaves its SM idle whenever it waits, and
--- more than 192 rows on an SM leave too few stages.
-local function cost(cut)
+-- A stage costs about as much as 8 more rows, for its x and its barriers. A lone block leaves its SM idle whenever it waits, and in
+-- down, whose stages are half as large, its one producer cannot keep up with unpacking. More than 192 rows on an SM leave too few stages.
+local function cost(job, cut)
     local rows, resident = cut.parameters.rows, cut.parameters.resident
-    return cut.load * (1 + 8 / rows) * (resident == 1 and 1.08 or 1) * (rows * resident > 192 and 1.15 or 1)
+    local alone = job.half == "down" and job.format.codes and 1.3 or 1.08
+    return cut.load * (1 + 8 / rows) * (resident == 1 and alone or 1) * (rows * resident > 192 and 1.15 or 1)
 end
 
 ---The few cuts that load the SMs most evenly, the best first.
@@ -49,7 +50,7 @@ function balance.even_cuts(job, step)
     local cuts = {}
     for rows = math.max(32, step), MOST_ROWS, step do
         for _, cut in ipairs((job.half == "up" and up_cuts or down_cuts)(job, rows)) do
-            cuts[#cuts + 1] = { cost = cost(cut), place = #cuts, parameters = cut.parameters }
+            cuts[#cuts + 1] = { cost = cost(job, cut), place = #cuts, parameters = cut.parameters }
         end
     end
     table.sort(cuts, function(a, b) return a.cost < b.cost or a.cost == b.cost and a.place < b.place end)

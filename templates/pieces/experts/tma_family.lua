@@ -40,7 +40,7 @@ end
 -- Enough for nearly every expert, if tokens choose at random.
 local function tokens_of(job)
     local mean = job.routed.batch * job.routed.top_k / job.routed.experts
-    return math.min(32, util.pad(math.ceil(math.min(job.routed.batch, mean + 2 * math.sqrt(mean))), 0, 8))
+    return math.min(32, util.pad(math.ceil(math.min(job.routed.batch, mean + 2.4 * math.sqrt(mean))), 0, 8))
 end
 
 local function most_passes(job, tokens)
