@@ -77,7 +77,7 @@ def time_decoding(options, variant, model, names, rounds, **keywords):
     for name in names:
         batch, own = RUNS[name]
         generate = generator(model, batch, PROMPT, options.tokens, **own, **keywords)
-        generator(model, batch, PROMPT, options.tokens if keywords else 2, **own, **keywords)()
+        generate()  # in full, since stock attention may plan anew for each length
         lengths = []
         taken = seconds(options, lambda: lengths.append(generate().shape[1]), rounds)  # noqa: B023
         print(f"{variant}: {batch * (min(lengths) - PROMPT) / taken:.0f} tokens/s, {name}")
