@@ -155,7 +155,11 @@ def save(case, folder, **changes):
 
 def load(folder, dtype):
     """Casting a loaded model would also round its RoPE frequencies. Only eager attention has the soft cap."""
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    for module in model.modules():
+        if hasattr(module, "limit"):  # Transformers 5.17 passes over gpt-oss's setting
+            module.limit = getattr(model.config, "swiglu_limit", module.limit)
+    return model
 
 
 @torch.no_grad()
