@@ -105,6 +105,8 @@ class Surgery:
         weight = table.weight
         if type(weight) not in PLAIN_TYPES or weight.dtype not in KERNEL_TYPES or weight.is_meta or table.max_norm:
             return None
+        if not any(own.dim() == 1 for own in self.model.parameters()):
+            return None  # Transformers finds a model's type and device by its parameters, so one must stay
         is_tied = self.head in self.layers.values() and self.head.weight is weight
         return table if self.owners[id(weight)] == 1 + is_tied else None
 

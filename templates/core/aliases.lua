@@ -51,7 +51,7 @@ return {
         signals_start = "mbarriers_start",
     },
     -- Fields that a user's copy of an earlier piece leaves out of its table, and the values that describe what it does.
-    later_fields = { masks_pairs = false, one_block = false, scaling = "rounded", x_parts = 1 },
+    later_fields = { clamps = false, masks_pairs = false, one_block = false, scaling = "rounded", x_parts = 1 },
     -- In kernel text. They are replaced in a template that imports nothing, and in the pieces that it is given.
     identifiers = {
         arrive = "mbarrier_arrive", arrive_and_announce = "mbarrier_expect_bytes",

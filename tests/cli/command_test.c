@@ -97,12 +97,15 @@ static bool is_binary_for(const sc_binary *binary, const char *arch) {
            header->e_machine == (strncmp(arch, "gfx", strlen("gfx")) == 0 ? AMD_GPU : NVIDIA_GPU);
 }
 
-/* Every general kernel, and specialised ones. Between them they must come from every family there is. */
+/* Every general kernel, and specialised ones. Between them they must come from every family there is, but
+ * those of tma, which are the default only on Blackwell. */
 static void build_every_family(const char *arch) {
     TOOL_OK("build", "linear n=256 k=1536 dtype=bf16", "linear n=300 k=1024 dtype=f16 bias=1 launch=chained",
             "experts_up n=64 k=512 experts=8 top_k=2 dtype=bf16",
-            "experts_down n=64 k=512 experts=8 top_k=2 dtype=bf16", "read n=32768", "--set", "batch=1,8,32",
-            "--arch", arch, "--general-arch", arch, "-o", "a.pack");
+            "experts_down n=64 k=512 experts=8 top_k=2 dtype=bf16",
+            "experts_up n=64 k=512 experts=8 top_k=2 dtype=bf16 weights=q8_0 layout=repacked",
+            "experts_down n=64 k=512 experts=8 top_k=2 dtype=bf16 weights=q8_0 layout=repacked",
+            "read n=32768", "--set", "batch=1,8,32", "--arch", arch, "--general-arch", arch, "-o", "a.pack");
     size_t size = 0;
     const char *bytes = test_read(test_scratch("a.pack"), &size);
     sc_pack pack;
@@ -118,9 +121,10 @@ static void build_every_family(const char *arch) {
     }
     sc_strings files = {0};
     ASSERT_OK(sc_folder_list(test_path("share/shapecut/templates/families"), &files));
-    const char *absent = strcmp(arch, "sm_90") == 0 ? " tma.lua" : " tma.lua wgmma.lua";
+    const bool has_wgmma = strcmp(arch, "sm_90") == 0;
     for (size_t i = 0; i < files.count; i++)
-        if (strstr(files.items[i], ".lua") && !strstr(absent, test_text(" %s", files.items[i])))
+        if (strstr(files.items[i], ".lua") && !strstr(files.items[i], "tma.lua") &&
+            (has_wgmma || !strstr(files.items[i], "wgmma.lua")))
             ASSERT_CONTAINS(variants,
                             test_text("\n%.*s ", (int)strcspn(files.items[i], "."), files.items[i]));
     sc_strings_free(&files);

@@ -169,14 +169,14 @@ Test(wgmma, mxfp4_is_right_with_large_and_small_scales) {
     char *usual = strstr(text, "123 + draw(4)");
     cr_assert(usual, "the format no longer draws its scales so");
     *usual = 0;
+    const char *variant = "tma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 "
+                          "row_blocks=1 rows=64 slices=4";
     static const char *const scales[] = {"125 + draw(7)", "66 + draw(3)", "186 + draw(3)"};
     for (size_t i = 0; i < SC_COUNT(scales); i++) {
         test_write("own/formats/mxfp4.lua",
                    test_text("%s%s%s", text, scales[i], usual + strlen("123 + draw(4)")));
         TOOL_OK("check", "linear n=64 k=512 batch=9 dtype=bf16 weights=mxfp4 layout=repacked", "--device",
-                "cpu", "--templates", "own", "--without", "wgmma", "--variant",
-                "tma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=64 "
-                "slices=4");
+                "cpu", "--templates", "own", "--without", "wgmma", "--variant", variant);
     }
 }
 

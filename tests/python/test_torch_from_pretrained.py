@@ -99,6 +99,7 @@ FAULTS = {
     "desc_act asks for act-order": lambda folder: change_config(
         folder, quantization_config=SCHEMES["gptq"][1] | {"desc_act": True}
     ),
+    "no model of its config.json.*SILU": lambda folder: change_config(folder, hidden_act="SILU"),
     "bits is 8": lambda folder: change_config(folder, quantization_config=SCHEMES["gptq"][1] | {"bits": 8}),
     "model.norm.weight is missing": lambda folder: change_tensors(folder, lambda own: own.pop("model.norm.weight")),
     "no use for the tensor model.layers.0.extra": lambda folder: change_tensors(
@@ -131,7 +132,7 @@ def test_what_we_save_we_load_and_transformers_says_how(tmp_path, device, case, 
     loaded.save_pretrained(tmp_path / "plain", packed=False)
     assert_close(logits(load(tmp_path / "plain", torch.float32), IDS[:2]), logits(model, IDS[:2]), 3e-2)
     change_config(tmp_path, shapecut={"version": 2})
-    with pytest.raises(ValueError, match="version 2, which needs a later shapecut"):
+    with pytest.raises(ValueError, match="version 2, but this one reads only 1"):
         shapecut.from_pretrained(tmp_path, device)
 
 

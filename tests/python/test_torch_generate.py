@@ -227,6 +227,27 @@ def test_longrope_has_the_factors_of_the_prompt_s_length(make, device, own_code,
     assert_greedy(make("phi3-longrope", device, torch.float32), ids[0], length)
 
 
+def test_a_model_that_has_generated_still_saves_and_makes_new_ones(make, device, tmp_path):
+    model = shapecut.accelerate(make("llama", device))
+    wanted = generate(model, count=2)
+    model.save_pretrained(tmp_path)
+    again = type(model).from_pretrained(tmp_path).to(device)
+    assert all(map(torch.equal, again.parameters(), model.parameters()))
+    assert_greedy(again.float(), wanted[0], 5)
+    assert_greedy(again, generate(again, count=2)[0], 5)
+
+
+@torch.inference_mode()
+def test_attention_follows_any_mask_and_a_write_to_it(device):
+    attend, layer = importlib.import_module("shapecut._transformers.attention").attend, nn.Identity()
+    q, k, v = (torch.randn(2, 2, length, 16, device=device).bfloat16() for length in (1, 9, 9))
+    mask = torch.ones(2, 1, 1, 9, dtype=torch.bool, device=device)
+    for hidden in [0, 3, 4], [8]:
+        mask[1, ..., hidden] = False
+        wanted = nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), mask, scale=0.5)
+        assert_close(attend(layer, q, k, v, mask, scaling=0.5)[0], wanted.transpose(1, 2), 1e-2)
+
+
 def test_copies_threads_and_nested_calls(make, device, own_code):
     model = shapecut.accelerate(make("gemma3", device), "q4_k_m")
     wanted = generate(model, count=2)

@@ -75,6 +75,11 @@ def test_a_mix_is_llama_cpp_s_with_the_searching_quantiser(device):
     assert_close(logits(model, device)[..., :64], wanted, 1e-2)
 
 
+def test_a_model_whose_norms_have_no_gains_keeps_a_parameter():
+    model = shapecut.accelerate(transformers.OlmoForCausalLM(transformers.OlmoConfig(**SIZES, **HEADS)), "q4_k_m")
+    assert model.dtype == torch.float32 and model.lm_head.weights == "q8_0"
+
+
 def test_a_state_with_dense_experts_loads_into_quantised_ones(device):
     model, state = (make("gemma4_text", device) for _ in range(2))
     shapecut.accelerate(model, "q8_0").load_state_dict(state.state_dict())

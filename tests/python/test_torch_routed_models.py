@@ -10,6 +10,8 @@ from small_models import load, save
 from test_torch_architectures import FACTOR, PROMPT, decoder_of
 from torch_support import torch
 
+import shapecut
+
 safetensors = pytest.importorskip("safetensors.torch")
 
 SHORT = PROMPT[:20]
@@ -66,6 +68,8 @@ def test_gpt_oss_in_mxfp4(device, tmp_path):
     decoder = decoder_of(stored, device)
     assert "weights=mxfp4" in decoder.explain()
     assert Judge(unpacked).ratio(decoder.logits(PROMPT), [PROMPT]) <= FACTOR
+    model = shapecut.from_pretrained(stored, device)
+    assert (shapecut.Decoder(model, device).logits(PROMPT) == decoder.logits(PROMPT)).all()
 
     tensors["model.layers.1.mlp.experts.down_proj_scales"][5, 7, 1] = 255
     rewrite(stored, tensors)

@@ -45,13 +45,14 @@ def _visible(mask: Operand, k: Operand) -> tuple[Operand, Operand]:
     return seen.sum(1, dtype=torch.int32), ((~seen).byte().argsort(dim=1, stable=True) + first_pages).int()
 
 
-def _remembered_visible(mask: Operand, k: Operand) -> tuple[Operand, Operand]:
-    """The layers of a model share their mask."""
+def _remembered_visible(module: Any, mask: Operand, k: Operand) -> tuple[Operand, Operand]:
+    """The layers of one pass share their mask. When one comes again a new pass has begun, and it may have changed."""
     if torch.compiler.is_compiling() or is_capturing(find_device(k.device)):
         return _visible(mask, k)
     key, kept = (k.shape, None if mask.is_inference() else mask._version), mask.__dict__
-    if kept.get("_shapecut_key") != key:
-        kept.update(_shapecut_key=key, _shapecut_visible=_visible(mask, k))
+    if kept.get("_shapecut_key") != key or id(module) in kept["_shapecut_readers"]:
+        kept.update(_shapecut_key=key, _shapecut_visible=_visible(mask, k), _shapecut_readers=set())
+    kept["_shapecut_readers"].add(id(module))
     visible: tuple[Operand, Operand] = kept["_shapecut_visible"]
     return visible
 
@@ -111,7 +112,7 @@ def attend(
     if attention_mask is None:
         lengths, pages = torch.full(key.shape[:1], key.shape[2], dtype=torch.int32, device=key.device), None
     else:
-        lengths, pages = _remembered_visible(attention_mask, key)
+        lengths, pages = _remembered_visible(module, attention_mask, key)
     run = _torch.ops.attention if _torch.needs_dispatcher(query) else _run
     return run(query[:, :, 0], key, value, lengths, pages, float(scaling or 0))[:, None], None
 

@@ -153,8 +153,8 @@ def fill(filler: Filler, files: Iterable[str], settings: dict[str, Any], weights
     for file in (safe_open(path, "pt") for path in files):
         for name in file.keys():  # noqa: SIM118, as it is no dict
             module, _, own = name.rpartition(".")
-            if not filler.has_part(name):
-                left_out.add(name.removeprefix("model.").partition(".")[0])
+            if part := filler.lacking_part(name):
+                left_out.add(part)
             elif filler.has(name) or not UNUSED.fullmatch(own):
                 modules[module][own] = file
             elif "scale" in own:

@@ -70,9 +70,12 @@ class Filler:
     def has(self, name: str) -> bool:
         return _plain_name(name) in self._names
 
-    def has_part(self, name: str) -> bool:
-        """Whether it has the part of a model to which a tensor belongs, such as an image encoder."""
-        return _plain_name(name).partition(".")[0] in self._modules
+    def lacking_part(self, name: str) -> str | None:
+        """The part of a checkpoint that a tensor is in, if the model's class goes without: an image encoder, say."""
+        if (part := _plain_name(name).partition(".")[0]) not in self._modules:
+            return part
+        ignored = () if self.has(name) else self.model._keys_to_ignore_on_load_unexpected or ()
+        return next((found[0] for pattern in ignored if (found := re.search(pattern.removesuffix(".*"), name))), None)
 
     def shape_of(self, name: str) -> Any:
         path, _, own = _plain_name(name).rpartition(".")

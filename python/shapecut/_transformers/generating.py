@@ -14,7 +14,8 @@ from .stepper import Stepper
 
 
 class Accelerated(Swapped):
-    _shapecut_stepper: Stepper
+    # For a new model of this class, which `accelerate` has not seen.
+    _shapecut_stepper = Stepper(wanted=False, quiet=True)
 
     def _own(self) -> Any:
         return super()
@@ -27,7 +28,7 @@ class Accelerated(Swapped):
     def _decode(self: Any, request: Request) -> Operand | str:
         """The sequences, or why the step cannot make them."""
         stepper = self._shapecut_stepper
-        if reason := request.why_not() or stepper.why_not(self):
+        if reason := stepper.why_not(self) or request.why_not():
             return reason
         prompts = request.prompts()
         most = request.context_limit(self.config.get_text_config(decoder=True), prompts)
@@ -52,8 +53,8 @@ class Accelerated(Swapped):
         """Transformers' loop for greedy and sampled decoding. Threads take turns at the step."""
         stepper, arguments = self._shapecut_stepper, (input_ids, logits_processor, stopping_criteria, generation_config)
         result: Operand | str
-        if synced_gpus:
-            result = "synced_gpus is set"
+        if synced_gpus or not stepper.wanted:
+            result = "synced_gpus is set" if synced_gpus else "no step is wanted"
         elif stepper.user == threading.get_ident():
             result = "it was called from within itself"
         else:

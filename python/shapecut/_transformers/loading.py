@@ -27,6 +27,19 @@ def _filler(config: Any, dtype: Any, device: str) -> Filler:
     return Filler(skeleton(lambda own: AutoModelForCausalLM.from_config(own, dtype=dtype), config), device)
 
 
+def _filler_of_fields(fields: dict[str, Any], is_foreign: bool, device: str) -> Filler:
+    """A quantiser's checkpoint runs in 16 bits, whatever its config says."""
+    for own in fields, fields.get("text_config", {}):
+        for key in "quantization_config", "shapecut", "transformers_weights":
+            own.pop(key, None)
+    try:
+        config = AutoConfig.for_model(fields.pop("model_type", None), **fields)
+        stated = config.dtype or config.get_text_config().dtype or torch.bfloat16
+        return _filler(config, torch.bfloat16 if is_foreign and stated == torch.float32 else stated, device)
+    except Exception as error:  # of many kinds, such as a KeyError for an unknown activation
+        raise ValueError(f"Transformers makes no model of its config.json: {error!r}") from error
+
+
 def _from_gguf(path: str, device: str, quiet: bool) -> Any:
     """The file's step says which tensors count, and in which type the model runs."""
     program, notes = ask_program(path, ["--step"], path)
@@ -47,7 +60,7 @@ def _from_gguf(path: str, device: str, quiet: bool) -> Any:
 def _our_files(folder: Path, marks: Any) -> list[str]:
     version = marks.get("version") if isinstance(marks, dict) else None
     if version != saving.VERSION:
-        raise ValueError(f"shapecut saved it in the version {version}, which needs a later shapecut")
+        raise ValueError(f"shapecut saved it in the version {version!r}, but this one reads only {saving.VERSION}")
     index = folder / f"model.safetensors.index.{saving.VARIANT}.json"
     single = folder / f"model.{saving.VARIANT}.safetensors"
     names = (
@@ -65,7 +78,10 @@ def _has_blocks(files: list[str]) -> bool:
 
 def _from_safetensors(path: str, device: str, weights: str | None, quiet: bool) -> Any:
     folder = Path(path) if os.path.isdir(path) else Path(path).parent
-    fields = json.loads((folder / "config.json").read_bytes())
+    try:
+        fields = json.loads((folder / "config.json").read_bytes())
+    except ValueError as error:
+        raise ValueError(f"config.json is bad JSON: {error}") from None
     settings, marks = checkpoints.quantisation_of(folder, fields), fields.get("shapecut")
     if marks is None:
         files = sorted({os.fsdecode(tensor[3]) for tensor in _native.model_tensors(os.fsencode(path))[1]})
@@ -75,12 +91,7 @@ def _from_safetensors(path: str, device: str, weights: str | None, quiet: bool) 
         checkpoints.refuse_unsupported(path)
     elif marks is None and not _has_blocks(files):
         return AutoModelForCausalLM.from_pretrained(folder, dtype="auto").to(device)
-    for own in fields, fields.get("text_config", {}):
-        for key in "quantization_config", "shapecut", "transformers_weights":
-            own.pop(key, None)
-    config = AutoConfig.for_model(fields.pop("model_type", None), **fields)
-    stated = config.dtype or config.get_text_config().dtype or torch.bfloat16
-    filler = _filler(config, torch.bfloat16 if settings and stated == torch.float32 else stated, device)
+    filler = _filler_of_fields(fields, settings is not None, device)
     checkpoints.fill(filler, files, settings or {}, weights and format_name(weights), quiet)
     model = filler.finish()
     if (folder / "generation_config.json").exists():
@@ -100,6 +111,6 @@ def load_model(path: str, device: object, weights: str | None, quiet: bool) -> A
     try:
         model = _from_gguf(path, name, quiet) if _is_gguf(path) else _from_safetensors(path, name, weights, quiet)
     except ValueError as error:
-        raise ValueError(str(error) if path in str(error) else f"{path}: {error}") from None
+        raise ValueError(str(error) if path in str(error) else f"{path}: {error}") from error.__cause__
     model.name_or_path = model.config.name_or_path = path
     return model
