@@ -1,6 +1,6 @@
 #include "cli/autotune_commands.h"
 #include "cli/problems.h"
-#include "runtime/plan/context.h"
+#include "runtime/step/step.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -102,6 +102,15 @@ static shapecut_status generate(const decode_options *options, const decoding *o
     return status;
 }
 
+static void note_misfits(const shapecut_step *step) {
+    for (size_t i = 0; i < step->program.tensor_count; i++) {
+        const sc_program_tensor *declared = &step->program.tensors[i];
+        if (declared->lossless && !step->tensors.items[i].packs)
+            sc_note("%s does not fit in %s, and stays in %s", declared->name, declared->type,
+                    declared->lossless);
+    }
+}
+
 static shapecut_status decode(const decode_options *options, sc_command *command, decoding *own) {
     if (command->positional.count != 1)
         return sc_invalid("decode needs one model; see 'shapecut decode --help'");
@@ -116,6 +125,7 @@ static shapecut_status decode(const decode_options *options, sc_command *command
     const shapecut_step_options sizes = {sizeof sizes, .context = length_of(own)};
     SC_TRY(shapecut_step_create(own->context, &sizes, &own->step));
     SC_TRY(shapecut_model_load(own->model, own->step));
+    note_misfits(own->step);
     return generate(options, own);
 }
 

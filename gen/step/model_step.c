@@ -27,7 +27,7 @@ static shapecut_status add_problem(void *state, const sc_problem *problem, const
 
 static sc_outliner outliner_into(lister *own, sc_shapes *shapes) {
     own->into = shapes;
-    return (sc_outliner){own->formats.items, own->formats.count, add_problem, own};
+    return (sc_outliner){own->formats.items, own->formats.count, add_problem, .state = own};
 }
 
 static shapecut_status add_run(lister *own, sc_step_run run, sc_sequences *sequences) {
@@ -49,6 +49,13 @@ static shapecut_status add_run(lister *own, sc_step_run run, sc_sequences *seque
     return status;
 }
 
+static bool packs_weights(const sc_program *program) {
+    for (size_t i = 0; i < program->tensor_count; i++)
+        if (program->tensors[i].lossless)
+            return true;
+    return false;
+}
+
 static shapecut_status list_problems(lister *own, sc_model_step *step, sc_sequences *sequences) {
     const sc_program *program = &own->program;
     if (!program->batches.count || !program->contexts.count)
@@ -59,9 +66,12 @@ static shapecut_status list_problems(lister *own, sc_model_step *step, sc_sequen
             *SC_PUSH(&step->runs) = run;
             SC_TRY(add_run(own, run, sequences));
         }
-    const sc_outliner outliner = outliner_into(own, &step->general_only);
-    SC_TRY(sc_outline_graph(program, "body head greedy sample advance", 1, program->contexts.items[0],
-                            &outliner));
+    static const char all_parts[] = "body head greedy sample advance";
+    sc_outliner outliner = outliner_into(own, &step->general_only);
+    SC_TRY(sc_outline_graph(program, all_parts, 1, program->contexts.items[0], &outliner));
+    outliner.nothing_fits = true;
+    if (packs_weights(program))
+        SC_TRY(sc_outline_graph(program, all_parts, 1, program->contexts.items[0], &outliner));
     return sc_outline_loading(program, &outliner);
 }
 

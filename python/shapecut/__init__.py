@@ -11,7 +11,8 @@ from ._gguf import load_gguf
 from ._graph import Graph
 from ._imports import import_fp4, import_int4, import_scales
 from ._ops import accelerate, argmax, attention, embedding, from_pretrained, geglu, linear, run, swiglu
-from ._tensor import Tensor, add, copy, quantize
+from ._quantize import quantize
+from ._tensor import Tensor, add, copy
 from ._tuning import tune
 
 __version__ = _native.version

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from ._product import SCALE_BLOCK
-from ._tensor import TILE_LENGTH, TILE_ROWS, Tensor, quantize
+from ._quantize import convert
+from ._tensor import TILE_LENGTH, TILE_ROWS, Tensor, resolved
 from ._views import Operand
 
 # Version 1 had no label.
@@ -42,11 +43,11 @@ class Packing(NamedTuple):
         return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
 
     def pack(self, values: Operand, fit: str = "plain") -> Operand:
-        """A row of bytes for each row of values."""
+        """A row of bytes for each row of values. The lossless format may raise MisfitError."""
         if tuple(values.shape) != (self.n, self.k):
             raise ValueError(f"the weight has the shape {tuple(values.shape)}, but must have {(self.n, self.k)}")
         values = values.detach().float() if values.dtype == torch.float64 else values.detach()
-        return self.laid_out(bytes_of(quantize(values, self.weights, fit=fit)), "native")
+        return self.laid_out(bytes_of(convert(resolved(values), self.weights, fit)), "native")
 
     def laid_out(self, blocks: Operand, layout: str) -> Operand:
         """Bytes in this packing's layout, of some in another."""

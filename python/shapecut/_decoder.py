@@ -78,8 +78,9 @@ class Decoder:
 
     The model is a Transformers model, or the path of a GGUF file or of safetensors files with their config.json.
     The caches hold `max_batch` sequences of `max_context` tokens: by default 4096, or the model's limit if that is
-    lower. `weights` quantises the matrices to a format such as "q8_0", or to a mix such as "q4_k_m". `specialise` is
-    that of `Graph`. `templates` is a folder with an architecture of your own.
+    lower. `weights` quantises the matrices to a format such as "q8_0", or to a mix such as "q4_k_m"; "bf16_packed"
+    shrinks them without loss. `specialise` is that of `Graph`. `templates` is a folder with an architecture of your
+    own.
     """
 
     def __init__(
@@ -115,10 +116,13 @@ class Decoder:
         self._step = Step(context or self._device.context, program, self.max_batch, self.max_context)
         self.vocabulary = self._step.vocabulary
         self._held: dict[int, Tokens] = {}  # what each sequence's cache has
+        planned = self._step.types()
         if is_live:
             self._take_weights(model_or_path)
         else:
             _native.step_load_files(self._step.handle, os.fsencode(path))
+        changed = {name: own for name, own in self._step.types().items() if own != planned[name]}
+        self._pass_on([f"{name} does not fit in {planned[name]}, and stays in {own}" for name, own in changed.items()])
 
     def _batches(self) -> str:
         return _sizes(BATCHES, self.max_batch)

@@ -7,11 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ._blocks import Packing
 from ._devices import find_device
+from ._quantize import LOSSLESS, MisfitError
 from ._step import Step
 from ._tensor import size_in_bytes
 from ._tuning import ask_tool
-from ._views import FLOAT_BYTES, format_name
+from ._views import FLOAT_BYTES, Operand, format_name
 
 # What other architectures call the matrices to which a mix may give more bits, and what Llama does.
 ROLES = {
@@ -48,6 +50,7 @@ class Formats:
         if self.name in (*FLOAT_BYTES, "i32", "fp8"):
             raise NotImplementedError(f"weights must be a GGUF format such as q4_k, or a mix, not {self.name}")
         self.is_mix = re.fullmatch(r"q\d_k_[a-z]", self.name) is not None
+        self.is_lossless = self.name == LOSSLESS
         config = getattr(model, "config", None)
         config = getattr(config, "text_config", config)
         counted = 1 + max(_layer_of(name) for name, _ in model.named_modules())
@@ -63,7 +66,9 @@ class Formats:
             self.of("", BLOCK_LENGTHS[0])
         else:
             size_in_bytes(self.name, (0,), device)
-            find_device(device).plan(f"convert n=0 dtype=f32 out={self.name}")
+            find_device(device).plan(
+                "import_bf16 n=0 k=0" if self.is_lossless else f"convert n=0 dtype=f32 out={self.name}"
+            )
 
     def of(self, name: str, k: int, role: str | None = None) -> str | None:
         """None if rows of k are no whole blocks. `role` is "lm_head" or "model.embed_tokens", if the module is one."""
@@ -81,10 +86,17 @@ class Formats:
         formats = _formats_in_llama(self.name, self._layers, self._shares_values, width)
         return formats[f"{role or f'{layer}.{own}'}.weight"]
 
-    def fit(self, weights: str) -> str:
-        """Only the K formats have a search. A single format keeps the bytes that it always had."""
-        return "search" if self.is_mix and weights.endswith("_k") else "plain"
+    def pack(self, packing: Packing, values: Operand) -> Operand:
+        """Raises MisfitError if the lossless format would not keep the values."""
+        if self.is_lossless and (dtype := format_name(values.dtype)) != "bf16":
+            raise MisfitError(f"its weight is {dtype}, and {LOSSLESS} holds only bf16")
+        # Only the K formats have a search. A single format keeps the bytes that it always had.
+        return packing.pack(values, "search" if self.is_mix and packing.weights.endswith("_k") else "plain")
 
     def why_not(self, k: int) -> str:
-        advice = ", but a mix such as q4_k_m has a format for it" if k % BLOCK_LENGTHS[-1] == 0 else ""
+        advice = (
+            ", but a mix such as q4_k_m has a format for it"
+            if k % BLOCK_LENGTHS[-1] == 0 and not self.is_lossless
+            else ""
+        )
         return f"k={k} is not a whole number of {self.name} blocks{advice}"

@@ -132,6 +132,8 @@ class QuantizedLinear(PackedMatrix, Layer):
             return None
         if (dtype := autocast_type(x)) is not None:
             x, bias = x.to(dtype), None if bias is None else bias.to(dtype)
+        if not self.goes_with(x.dtype):
+            return None
         return x, Tensor(blocks, self.weights, self.matrix_shape, str(blocks.device), self.layout), bias
 
     def forward(self, input: Operand) -> Operand:

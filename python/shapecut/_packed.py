@@ -1,5 +1,6 @@
 """Modules whose weights are quantised: their buffers, their `state_dict`, and the `weight` that model code sees."""
 
+import contextlib
 import traceback
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.compiler import is_compiling
 from ._blocks import Packing
 from ._packed_weight import PackedWeight
 from ._product import SCALE_BLOCK
+from ._quantize import LOSSLESS, MisfitError
 from ._swapping import Swapped, become
 from ._tensor import TILE_ROWS, Tensor
 from ._views import Operand
@@ -73,6 +75,10 @@ class Packed(Holder):
         """The head that shares an embedding's `blocks`. It is no child of the embedding."""
         head = vars(self).get("_head")
         return head if head is not None and head._buffers.get("blocks") is self.blocks else None
+
+    def goes_with(self, dtype: torch.dtype) -> bool:
+        """Whether our kernels multiply these weights by activations of that type."""
+        return dtype == torch.bfloat16 or self.weights != LOSSLESS
 
     def tie(self, head: "Packed") -> None:
         self.__dict__["_head"] = head
@@ -145,11 +151,12 @@ class PackedMatrix(Packed):
 
     @weight.setter
     def weight(self, values: Operand) -> None:
-        if "scales" in self._buffers:  # which new values might outgrow
-            self.weight = nn.Parameter(values.to(self.blocks.device, self.activations), requires_grad=False)
-        else:
-            values = values.to(self.blocks.device, copy=isinstance(values, PackedWeight))
-            self.blocks.copy_(self.packing.pack(values))
+        values = values.to(self.blocks.device, copy=isinstance(values, PackedWeight))
+        if "scales" not in self._buffers:  # which new values might outgrow
+            with contextlib.suppress(MisfitError):
+                self.blocks.copy_(self.packing.pack(values))
+                return
+        self.weight = nn.Parameter(values.to(self.activations), requires_grad=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and isinstance(value, nn.Parameter):  # which may be tied or trained, and so stays dense

@@ -32,8 +32,14 @@ class PackedWeight(torch.Tensor):
         weight.layer, weight.whole, weight.part = layer, whole, part
         return weight
 
+    def is_packed(self) -> bool:
+        """A write that the format cannot hold makes the layer dense, and `whole` its weight."""
+        return "blocks" in self.layer._buffers
+
     def unpacked(self) -> Operand:
-        if self.whole is None:
+        if self.whole is None and not self.is_packed():
+            self.whole = self.part = self.layer.weight.detach()
+        elif self.whole is None:
             with torch.inference_mode(False):  # so that it has a version, which shows a write
                 self.whole = self.part = self.layer.unpack(self.layer.activations)
         return self.part
@@ -67,8 +73,9 @@ class PackedWeight(torch.Tensor):
         args, kwargs = tree_map_only(cls, cls.unpacked, (args, kwargs or {}))
         result = function(*args, **kwargs)
         for weight, version in zip(weights, versions, strict=True):
-            if weight.whole._version != version:
+            if weight.whole._version != version and weight.is_packed():
                 weight.layer.weight = weight.whole.detach()
+        weights = [weight for weight in weights if weight.is_packed()]
 
         def keep_view(tensor: Operand) -> Operand:
             viewed = (cls.of(w.layer, w.whole, tensor) for w in weights if torch._C._is_alias_of(tensor, w.whole))

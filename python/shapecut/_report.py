@@ -69,7 +69,7 @@ def report(
         read, values, quantised = read + size, values + count, quantised + count * packed
         if packed or is_served(module) or (isinstance(module, Linear) and module.weight.dtype in HALF_TYPES):
             served += size
-        if matrices:
+        if matrices or (isinstance(module, nn.Embedding) and name in reasons):
             is_known = isinstance(module, nn.Linear | Packed) or is_served(module)
             other = None if is_known else f"left alone: {type(module).__name__} is no nn.Linear"
             if reason := reasons.get(name, other):

@@ -149,6 +149,8 @@ def _takes(module: nn.Module, x: Operand, ids: Operand, weights: Operand) -> boo
         return False
     if _torch.needs_gradient(x, weights, *module._parameters.values()):
         return False
+    if not all(own.goes_with(x.dtype) for own in stacks if isinstance(own, Stack)):
+        return False
     dense = [own for own in stacks if not isinstance(own, Stack)]
     if len(dense) == len(stacks) and x.shape[0] > module.max_batch:
         return False

@@ -49,6 +49,9 @@ class Step:
             tensors.append(StepTensor(name, role, layout, sources, memory))
         return tensors
 
+    def types(self) -> dict[str, str]:
+        return {tensor.name: tensor.memory[1] for tensor in self.tensors()}
+
     def bind(self, name: str, memory: Native, lender: object) -> None:
         """`lender` owns the memory, and is kept alive."""
         _native.step_bind(self.handle, name, memory)

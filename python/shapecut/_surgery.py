@@ -14,6 +14,7 @@ from ._mlps import fuse
 from ._modules import KERNEL_TYPES, Linear, QuantizedLinear, packed_embedding, was_written
 from ._packed import Packed
 from ._progress import counted
+from ._quantize import MisfitError
 from ._swapping import become, own_forward
 from ._torch import PLAIN_TYPES
 from ._views import Operand
@@ -98,8 +99,9 @@ class Surgery:
             self._check(formats)
 
     def _table_to_quantise(self) -> Any:
-        """Only a mix takes the embedding, and with it a head that is tied to it."""
-        table = _ask(self.model, "get_input_embeddings") if self.formats and self.formats.is_mix else None
+        """Only a mix or the lossless format takes the embedding, and with it a head that is tied to it."""
+        takes_it = self.formats and (self.formats.is_mix or self.formats.is_lossless)
+        table = _ask(self.model, "get_input_embeddings") if takes_it else None
         if not isinstance(table, nn.Embedding) or isinstance(table, Packed) or table in self.skipped:
             return None
         weight = table.weight
@@ -126,7 +128,7 @@ class Surgery:
                         "would add the errors of both; load the model anew, or skip that layer"
                     )
 
-    def _why_not_quantised(self, name: str, weight: Operand) -> str | None:
+    def _why_not_quantised(self, formats: Formats, name: str, weight: Operand) -> str | None:
         if weight.is_meta:
             return "its weight is offloaded, or not loaded"
         if self.owners[id(weight)] == 0:
@@ -134,20 +136,35 @@ class Surgery:
         if self.owners[id(weight)] > 1 and (self.table is None or weight is not self.table.weight):
             return "its weight is tied to another, so quantising would make a second copy"
         if _is_router(self.model, name):
-            return "it is a router, whose rounding would send tokens to other experts"
+            why = (
+                "which is too small to gain"
+                if formats.is_lossless
+                else "whose rounding would send tokens to other experts"
+            )
+            return f"it is a router, {why}"
         if any(part.startswith("lora_") for part in name.split(".")):
             return "it is an adapter"
         return None if weight.numel() else "its weight is empty"
 
+    def _pack(self, formats: Formats, name: str, packing: Packing, values: Operand) -> Operand:
+        """None if the values must stay dense."""
+        try:
+            return formats.pack(packing, values)
+        except MisfitError as misfit:
+            self.reasons[name] = f"left dense: {misfit}"
+            return None
+
     def _quantise_layer(self, formats: Formats, name: str, layer: nn.Module) -> None:
         weight = layer.weight
         layer.weights = self._format_of(formats, name, layer, layer.in_features)
-        reason = self._why_not_quantised(name, weight)
+        reason = self._why_not_quantised(formats, name, weight)
         if reason or not layer.weights:
             self.reasons[name] = f"left dense: {reason or formats.why_not(layer.in_features)}"
             return
         packing = Packing.choose(layer.weights, *weight.shape)
-        make_packed(layer, packing, packing.pack(weight, formats.fit(packing.weights)))
+        if (blocks := self._pack(formats, name, packing, weight)) is None:
+            return
+        make_packed(layer, packing, blocks)
         if self.table is not None and self.table.weight is weight:
             tie_packed(self.table, layer)
             self.table = None
@@ -161,16 +178,17 @@ class Surgery:
                 self.reasons[name] = f"left dense: {reason}"
                 continue
             packing = stack.choose_packing(weights, _routed.PARTS[part])
-            stack.hold(
-                packing, packing.pack(stack.from_model(weight), formats.fit(packing.weights)), None, weight.dtype
-            )
-            _routed.put_stack(module, part, stack)
+            if (blocks := self._pack(formats, name, packing, stack.from_model(weight))) is not None:
+                stack.hold(packing, blocks, None, weight.dtype)
+                _routed.put_stack(module, part, stack)
 
     def _quantise_table(self, formats: Formats, table: nn.Module) -> None:
         weights = formats.of("", table.embedding_dim, "model.embed_tokens")
         if weights and self.owners[id(table.weight)] == 1:
             packing = Packing(weights, "native", *table.weight.shape)
-            make_packed(table, packing, packing.pack(table.weight, formats.fit(packing.weights)))
+            name = next(name for name, module in self.model.named_modules() if module is table)
+            if (blocks := self._pack(formats, name, packing, table.weight)) is not None:
+                make_packed(table, packing, blocks)
 
     def run(self, max_batch: int, quiet: bool) -> None:
         formats = self.formats

@@ -296,10 +296,10 @@ def _write(op: str, y: Operand, **inputs: Operand) -> None:
 
 def copy(src: Operand, dst: Operand) -> None:
     """Writes the values of `src` to `dst`, which has the same shape, and any format and device."""
-    _convert("convert", src, dst)
+    convert_into("convert", src, dst)
 
 
-def _convert(problem: str, src: Operand, dst: Operand) -> None:
+def convert_into(problem: str, src: Operand, dst: Operand) -> None:
     if is_torch(src) or is_torch(dst):
         refuse_tracers("copy")
     src = resolved(src)
@@ -311,7 +311,7 @@ def _convert(problem: str, src: Operand, dst: Operand) -> None:
     # The GPU converts, since the emulator is slow.
     check_output(dst)
     converted = Tensor.empty(target.shape, target.type, source.device)
-    _convert(problem, src, converted)
+    convert_into(problem, src, converted)
     if target.is_dense():
         device = find_device(source.device)
         gpu = view_of(converted).native()
@@ -332,19 +332,3 @@ def add(a: Operand, b: Operand, out: Operand = None) -> Operand:
     view_of(out).expect("out", first.type, first.shape)
     _write("add", out, x=_readable(a, first.device), addend=_readable(b, first.device))
     return out
-
-
-def quantize(array: Operand, dtype: object, *, fit: str = "plain") -> Tensor:
-    """The values in a format such as "q4_k" or "bf16", on the device where they are.
-
-    With fit="search", the K formats and iq4 get the scales with the least error that a search finds.
-    """
-    if fit not in ("plain", "search"):
-        raise ValueError(f"fit={fit!r} must be 'plain' or 'search'")
-    if is_torch(array):
-        refuse_tracers("quantize")
-    array = resolved(array)
-    view = view_of(array)
-    result = Tensor.empty(view.shape, dtype, view.device)
-    _convert(f"convert fit={fit}", array, result)
-    return result

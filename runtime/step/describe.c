@@ -47,7 +47,7 @@ shapecut_status shapecut_step_describe_tensor(const shapecut_step *step, size_t 
     const shapecut_tensor_info own = {
         .name = tensor->name,
         .role = tensor->role,
-        .layout = tensor->repacked ? "repacked" : "native",
+        .layout = step->tensors.items[index].repacked ? "repacked" : "native",
         .first_source = tensor->first_source,
         .source_count = tensor->source_count,
     };

@@ -40,7 +40,7 @@ static shapecut_status visit_op(walk *own, const sc_program_op *op, int64_t rows
     sc_named_call named;
     sc_binding binding;
     SC_TRY(sc_step_call_make(&own->tensors, op, rows, context, &call));
-    SC_TRY(sc_problem_read(op->problem, NULL, false, &problem));
+    SC_TRY(sc_problem_read(call.problem, NULL, false, &problem));
     SC_TRY(sc_node_finish_problem(&problem, call.arguments, call.count));
     SC_TRY(sc_signature_make(&problem, find_format, own->outliner, &signature));
     SC_TRY(sc_call_read(&signature, call.arguments, call.count, &named));
@@ -56,6 +56,9 @@ static shapecut_status visit_op(walk *own, const sc_program_op *op, int64_t rows
 
 static shapecut_status visit_ops(walk *own, uint64_t parts, int64_t rows, int64_t context) {
     const sc_program *program = own->tensors.program;
+    for (size_t i = 0; own->outliner->nothing_fits && i < program->tensor_count; i++)
+        if (own->tensors.items[i].packs)
+            sc_step_tensor_make_plain(&own->tensors.items[i]);
     own->free_address = sc_step_tensors_place(&own->tensors, SC_STEP_ALIGNMENT);
     for (size_t i = 0; i < program->op_count; i++) {
         const sc_program_op *op = &program->ops[i];
@@ -117,7 +120,16 @@ static shapecut_status visit_source(const sc_step_tensors *tensors, size_t index
     }
     if (loading.converts) {
         snprintf(text, sizeof text, "convert n=%" PRId64 " dtype=%s out=%s", loading.length, type,
-                 loading.to->name);
+                 loading.converted->name);
+        SC_TRY(visit_text(outliner, text));
+    }
+    if (loading.packs) {
+        snprintf(text, sizeof text, "import_%s n=%" PRId64 " k=%" PRId64, loading.converted->name,
+                 loading.rows, loading.length);
+        SC_TRY(visit_text(outliner, text));
+        /* This restores the rows that are packed already, if later ones do not fit. */
+        snprintf(text, sizeof text, "convert n=%" PRId64 " dtype=%s out=%s", loading.length, loading.to->name,
+                 loading.converted->name);
         SC_TRY(visit_text(outliner, text));
     }
     if (!loading.repacks)

@@ -12,6 +12,7 @@ typedef struct {
     /* `op` is NULL for a problem of loading. A failure ends the walk. */
     shapecut_status (*visit)(void *state, const sc_problem *problem, const sc_program_op *op);
     void *state;
+    bool nothing_fits; /* in the graph, the weights that loading would pack without loss stay as they are */
 } sc_outliner;
 
 /* Visits the launches of the graph that shapecut_step_record would make, in order, each with its batch, its

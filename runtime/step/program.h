@@ -39,6 +39,7 @@ typedef struct {
     sc_extent shape[SC_MAX_RANK];
     /* A weight's. */
     bool repacked;
+    const char *lossless; /* the type whose numbers its own holds exactly, if loading must pack them */
     double addend;
     size_t first_source, source_count;
     /* A constant's. */

@@ -262,11 +262,20 @@ static shapecut_status read_tensor_field(reader *in, const sc_field *field, sc_p
         return read_whole(field, 0, SC_MAX_DIMENSION, &tensor->offset);
     if (weight && sc_field_is(field, "repacked") && !*field->value)
         tensor->repacked = true;
+    else if (weight && !tensor->lossless && sc_field_is(field, "lossless"))
+        tensor->lossless = field->value;
     else if (!view && !tensor->type && sc_field_is(field, "type"))
         tensor->type = field->value;
     else
         return sc_field_refuse(field);
     return SHAPECUT_OK;
+}
+
+static shapecut_status check_lossless(const sc_program *program, const sc_program_tensor *weight) {
+    for (size_t i = weight->first_source; i < weight->first_source + weight->source_count; i++)
+        if (program->sources[i].operand)
+            return sc_invalid("an import makes its rows, so it cannot have the field 'lossless'");
+    return check_word("lossless", weight->lossless);
 }
 
 static shapecut_status check_tensor(const reader *in, const sc_program_tensor *tensor) {
@@ -275,6 +284,8 @@ static shapecut_status check_tensor(const reader *in, const sc_program_tensor *t
     SC_TRY(check_word("type", tensor->type));
     if (!tensor->dims)
         return sc_invalid("it has no shape");
+    if (tensor->lossless)
+        SC_TRY(check_lossless(in->program, tensor));
     if (in->rows && in->rows != tensor->shape[0].number)
         return sc_invalid("its sources have %" PRId64 " rows, but it has %" PRId64, in->rows,
                           tensor->shape[0].number);

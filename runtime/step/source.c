@@ -7,19 +7,22 @@ sc_loading sc_loading_of(const sc_step_tensors *tensors, size_t index) {
     const sc_program_tensor *declared = &tensors->program->tensors[source->weight];
     const sc_step_tensor *weight = &tensors->items[source->weight];
     const sc_format *from = source->operand ? &weight->format : &tensors->source_formats[index];
+    const sc_format *converted = weight->packs ? &weight->plain : &weight->format;
     int64_t inner = 1;
     for (int i = 1; i < declared->dims; i++)
         inner *= weight->shape[i];
     const int64_t length = declared->dims > 1 ? weight->shape[declared->dims - 1] : source->rows;
     return (sc_loading){
         .from = from,
+        .converted = converted,
         .to = &weight->format,
         .rows = source->rows * inner / length,
         .length = length,
         .offset = sc_format_bytes(&weight->format, source->first_row * inner),
         .addend = declared->addend,
-        .converts = declared->addend != 0 || strcmp(from->name, weight->format.name) != 0,
-        .repacks = declared->repacked,
+        .converts = declared->addend != 0 || strcmp(from->name, converted->name) != 0,
+        .packs = weight->packs,
+        .repacks = weight->repacked,
     };
 }
 

@@ -4,14 +4,14 @@
 
 #include "runtime/step/tensors.h"
 
-/* The source is taken as a matrix. The addend is added in f32, and then come the conversion and the
- * repacking. An imported source stands for the rows that its import makes. */
+/* The source is taken as a matrix. The addend is added in f32, and then come the conversion, any packing
+ * without loss, and the repacking. An imported source stands for the rows that its import makes. */
 typedef struct {
-    const sc_format *from, *to;
+    const sc_format *from, *converted, *to;
     int64_t rows, length;
     uint64_t offset; /* in the weight, in bytes */
     double addend;
-    bool converts, repacks;
+    bool converts, packs, repacks;
 } sc_loading;
 
 sc_loading sc_loading_of(const sc_step_tensors *tensors, size_t source);

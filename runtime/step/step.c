@@ -78,7 +78,8 @@ static shapecut_status fill_step(const shapecut_step_options *options, shapecut_
     SC_TRY(sc_step_tensors_make(&step->program, step->sizes, find_format, step->context, &step->tensors));
     step->awaited = calloc(step->program.source_count + 1, sizeof *step->awaited);
     step->held = (void **)calloc(step->program.source_count + 1, sizeof *step->held);
-    if (!step->awaited || !step->held)
+    step->apart = (void **)calloc(step->program.tensor_count + 1, sizeof *step->apart);
+    if (!step->awaited || !step->held || !step->apart)
         return sc_no_memory();
     for (size_t i = 0; i < step->program.source_count; i++)
         sc_step_await(step, i, true);
@@ -107,7 +108,7 @@ shapecut_status shapecut_step_create(shapecut_context *context, const shapecut_s
     return status;
 }
 
-static void forget_graphs(shapecut_step *step) {
+void sc_step_forget_graphs(shapecut_step *step) {
     while (step->graph_count)
         shapecut_graph_destroy(step->graphs[--step->graph_count].graph);
 }
@@ -117,12 +118,15 @@ void shapecut_step_destroy(shapecut_step *step) {
         return;
     const sc_device *device = &step->context->device;
     void *const owned[] = {step->arena, step->staging, step->gathered};
-    forget_graphs(step);
+    sc_step_forget_graphs(step);
+    for (size_t i = 0; i < step->apart_count; i++)
+        device->driver->release(device, step->apart[i]);
     for (size_t i = 0; i < SC_COUNT(owned); i++)
         if (owned[i])
             device->driver->release(device, owned[i]);
     sc_import_release(step, 0, step->program.source_count);
     free((void *)step->held);
+    free((void *)step->apart);
     free(step->graphs);
     free(step->awaited);
     sc_step_tensors_free(&step->tensors);
@@ -154,17 +158,21 @@ shapecut_status shapecut_step_tensor(const shapecut_step *step, const char *name
 static shapecut_status bind(shapecut_step *step, size_t index, const shapecut_tensor *given) {
     const sc_program_tensor *declared = &step->program.tensors[index];
     sc_step_tensor *own = &step->tensors.items[index];
-    const shapecut_tensor wanted = sc_step_tensors_get(&step->tensors, index);
-    shapecut_tensor tensor;
+    shapecut_tensor tensor, wanted = sc_step_tensors_get(&step->tensors, index);
     sc_view view;
     if (declared->role == SHAPECUT_CONSTANT || declared->role == SHAPECUT_VIEW)
         return sc_invalid("a %s cannot be bound", sc_role_names[declared->role]);
-    SC_TRY(sc_tensor_match(given, &wanted, &own->format, &tensor, &view));
+    const bool stays_plain =
+        own->packs && sc_tensor_match(given, &wanted, &own->plain, &tensor, &view) == SHAPECUT_OK;
+    if (!stays_plain)
+        SC_TRY(sc_tensor_match(given, &wanted, &own->format, &tensor, &view));
     SC_TRY(sc_view_cover(&view, &(sc_region){0}));
     const bool dense = sc_view_rows(&view, SC_VIEW_DIMS, &(int64_t){0});
     if (!dense && declared->role != SHAPECUT_WEIGHT && declared->role != SHAPECUT_CACHE)
         return sc_invalid("the tensor must be dense");
-    forget_graphs(step);
+    sc_step_forget_graphs(step);
+    if (stays_plain)
+        sc_step_tensor_make_plain(own);
     own->data = tensor.data;
     own->bound = true;
     for (int64_t i = declared->dims - 1, stride = 1; i >= 0; stride *= own->shape[i--])
@@ -250,7 +258,7 @@ static shapecut_status record_ops(const shapecut_step *step, uint64_t parts, int
             continue;
         shapecut_status status = sc_step_call_make(&step->tensors, op, rows, context, &call);
         if (status == SHAPECUT_OK)
-            status = sc_graph_add_shared(graph, op->problem, call.arguments, call.count, sharing);
+            status = sc_graph_add_shared(graph, call.problem, call.arguments, call.count, sharing);
         if (status != SHAPECUT_OK)
             return sc_fail_at_op(status, &step->program, op);
     }

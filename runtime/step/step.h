@@ -17,7 +17,9 @@ struct shapecut_step {
     sc_program program;
     int64_t sequences, sizes[SC_STEP_SIZE_COUNT];
     sc_step_tensors tensors;
-    void *arena; /* of shapecut_step_allocate */
+    void *arena;  /* of shapecut_step_allocate */
+    void **apart; /* the memory of the weights that did not fit in their lossless format */
+    size_t apart_count;
 
     bool *awaited; /* for each source, whether its rows hold nothing yet */
     size_t awaited_count;
@@ -35,5 +37,8 @@ static inline void sc_step_await(shapecut_step *step, size_t source, bool awaite
     step->awaited_count += (size_t)awaited - step->awaited[source];
     step->awaited[source] = awaited;
 }
+
+/* For when a tensor moves. */
+void sc_step_forget_graphs(shapecut_step *step);
 
 #endif

@@ -1,6 +1,7 @@
 #include "runtime/step/tensors.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,6 +70,12 @@ static shapecut_status make_one(sc_step_tensors *tensors, size_t index, const in
     const sc_program_tensor *declared = &tensors->program->tensors[index];
     sc_step_tensor *tensor = &tensors->items[index];
     SC_TRY(find(state, "type", declared->type, &tensor->format));
+    tensor->repacked = declared->repacked;
+    tensor->packs = declared->lossless;
+    if (tensor->packs)
+        SC_TRY(find(state, "lossless", declared->lossless, &tensor->plain));
+    if (tensor->packs && tensor->plain.block_elements != 1)
+        return sc_invalid("lossless=%s is a format of blocks", declared->lossless);
     SC_TRY(size_tensor(tensors, declared, sizes, tensor));
     for (size_t i = declared->first_source; i < declared->first_source + declared->source_count; i++) {
         const sc_program_source *source = &tensors->program->sources[i];
@@ -138,6 +145,13 @@ uintptr_t sc_step_tensors_place(sc_step_tensors *tensors, uintptr_t address) {
     return address;
 }
 
+void sc_step_tensor_make_plain(sc_step_tensor *weight) {
+    const uint64_t elements = weight->bytes / weight->format.block_bytes * weight->format.block_elements;
+    weight->format = weight->plain;
+    weight->bytes = sc_format_bytes(&weight->format, (int64_t)elements);
+    weight->packs = weight->repacked = false;
+}
+
 shapecut_tensor sc_step_tensors_get(const sc_step_tensors *tensors, size_t index) {
     const sc_program_tensor *declared = &tensors->program->tensors[index];
     const sc_step_tensor *own = &tensors->items[index];
@@ -173,9 +187,18 @@ shapecut_status sc_tensor_match(const shapecut_tensor *given, const shapecut_ten
     return sc_view_of("the tensor", tensor, format, view);
 }
 
+static void drop_layout(char *problem) {
+    static const char layout[] = " layout=repacked";
+    char *found = strstr(problem, layout);
+    if (found)
+        memset(found, ' ', strlen(layout));
+}
+
 shapecut_status sc_step_call_make(const sc_step_tensors *tensors, const sc_program_op *op, int64_t rows,
                                   int64_t context, sc_step_call *call) {
     const sc_program *program = tensors->program;
+    if (snprintf(call->problem, sizeof call->problem, "%s", op->problem) >= (int)sizeof call->problem)
+        return sc_invalid("a problem has at most %zu characters", sizeof call->problem - 1);
     call->count = op->argument_count;
     for (size_t i = 0; i < call->count; i++) {
         const sc_program_argument *argument = &program->arguments[op->first_argument + i];
@@ -190,6 +213,8 @@ shapecut_status sc_step_call_make(const sc_step_tensors *tensors, const sc_progr
         if (!call->tensors[i].data)
             return sc_invalid("the %s %s has no memory; bind it, or call shapecut_step_allocate",
                               sc_role_names[declared->role], declared->name);
+        if (declared->repacked && !tensors->items[argument->tensor].repacked)
+            drop_layout(call->problem);
         if (declared->shape[0].size == SC_ROWS_SIZE)
             call->tensors[i].shape[0] = rows;
         call->arguments[i] = (shapecut_argument)SHAPECUT_OPERAND(argument->name, &call->tensors[i]);

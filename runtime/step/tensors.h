@@ -18,6 +18,11 @@ typedef struct {
     uint64_t bytes; /* if dense; 0 for a view */
     void *data;     /* NULL until it has memory, and always for a view */
     bool bound;     /* the memory is the caller's */
+    bool repacked;
+    /* A weight that loading packs without loss is made of numbers in `plain`. If they do not fit, it keeps
+     * that format. */
+    bool packs;
+    sc_format plain;
 } sc_step_tensor;
 
 typedef struct {
@@ -38,6 +43,9 @@ uint64_t sc_step_tensors_all_unbound(const sc_step_tensors *tensors);
 /* Gives those their memory, in the order of the roles, and returns the address after the last. */
 uintptr_t sc_step_tensors_place(sc_step_tensors *tensors, uintptr_t address);
 
+/* Gives a weight that `packs` its plain format, in the native layout. */
+void sc_step_tensor_make_plain(sc_step_tensor *weight);
+
 shapecut_tensor sc_step_tensors_get(const sc_step_tensors *tensors, size_t index);
 
 /* Reads a caller's tensor, which must have memory, and the type and shape of `wanted`. */
@@ -46,6 +54,7 @@ shapecut_status sc_tensor_match(const shapecut_tensor *given, const shapecut_ten
 
 /* What an op is passed. It points into itself, and so cannot be copied. */
 typedef struct {
+    char problem[SC_PROBLEM_BYTES];
     shapecut_argument arguments[SC_PROGRAM_MAX_ARGUMENTS];
     shapecut_tensor tensors[SC_PROGRAM_MAX_ARGUMENTS];
     size_t count;

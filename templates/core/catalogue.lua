@@ -48,7 +48,7 @@ catalogue.format = util.memoise(function(name)
         nibble_pairs = false, opaque = false, tuned_like = false,
     })
     check_format_fields(format)
-    format.blocked = format.block_elements > 1
+    format.blocked, format.lossless = format.block_elements > 1, format.codes == "bf16"
     return format
 end)
 

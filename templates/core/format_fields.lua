@@ -1,6 +1,6 @@
 -- Checks the fields of a format that take one of a few values. Kernel text would take a misspelt one for another.
 local CHOICES = {
-    codes = { "unsigned", "signed", "fraction", "e2m1", "e4m3" },
+    codes = { "unsigned", "signed", "fraction", "e2m1", "e4m3", "bf16" },
     scale_type = { "f16", "bf16", "e8m0", "e4m3", "f32" },
     order = { "pairs", "quads" },
 }

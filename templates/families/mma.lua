@@ -49,10 +49,15 @@ local function suits_repacked(job)
     return job.repacked and job.batch == 1 and job.in_model and (in_narrow_model(job) or few_long_rows)
 end
 
+-- With so little to unpack for each byte, registers hold enough weights in flight, and nothing need be staged.
+local function streams_lossless(job)
+    return job.format.lossless and job.repacked and job.batch <= 4
+end
+
 ---@param job table
 ---@return integer
 function mma.priority(job)
-    return (job.batch <= 16 and not job.format.blocked or suits_repacked(job)) and 20 or 5
+    return (job.batch <= 16 and not job.format.blocked or streams_lossless(job) or suits_repacked(job)) and 20 or 5
 end
 
 -- Enough segments for x to fill its tile, and at least two, with which every load takes whole cache lines.
@@ -127,7 +132,12 @@ end
 function mma.default(job)
     local wide, segments = job.n >= 16 * job.target.sm_count, math.min(4, segments_for(job))
     local parameters = { early = 0, fill = 0 }
-    if suits_repacked(job) then
+    if streams_lossless(job) then
+        local chunks = job.k // reader.describe(job, {}).chunk
+        -- A norm takes so many registers that an SM would hold only one block of eight warps.
+        local most_warps = job.norms and job.n >= 32 * job.target.sm_count and 4 or 8
+        return { rows = 16, warps = math.min(most_warps, chunks), depth = 1, early = job.chained and 1 or 0, fill = 0 }
+    elseif suits_repacked(job) then
         local read = reader.describe(job, {})
         local warps = math.min(12, util.ceil_div(job.k, 2 * read.chunk))
         local roomy = warps <= 6 or read.registers <= 12 and job.n <= 16 * job.target.sm_count
@@ -149,7 +159,7 @@ local function count_registers(job, config, held)
     local weights = config.depth * held.tiles.lane_rows * held.reader.registers
     local sums = held.tiles.sums * (held.low_apart and 2 or 1)
     -- Unpacking needs temporaries, and a second set of sums to which no scale has been applied yet.
-    local temporaries = job.format.codes and 40 + held.tiles.sums or 24
+    local temporaries = job.format.lossless and 32 or job.format.codes and 40 + held.tiles.sums or 24
     local run_time_sizes = job.k and 0 or 16
     -- With column sets, the temporaries cover the epilogue. Any more would leave an SM room for one block fewer.
     local epilogue = job.fused and held.reader.column_sets == 1 and 8 or 0

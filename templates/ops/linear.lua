@@ -25,8 +25,11 @@ linear.general_parameters = { batch = { 1, MOST_BATCH } }
 ---@param problem table
 ---@return string? reason why it is no problem of this op
 function linear.check(problem)
-    if not catalogue.format(problem.weights).codes and problem.weights ~= problem.dtype then
+    local format = catalogue.format(problem.weights)
+    if not format.codes and problem.weights ~= problem.dtype then
         return ("weights=%s cannot be multiplied; convert it to %s"):format(problem.weights, problem.dtype)
+    elseif format.lossless and problem.dtype ~= "bf16" then
+        return ("weights=%s needs dtype=bf16, and not %s"):format(problem.weights, problem.dtype)
     end
 end
 
@@ -44,11 +47,12 @@ end
 -- counts as four, since a few outliers may carry a whole row, and one rounding can be over twice the typical size. A gate counts
 -- those of its two products about three times over.
 local function tolerance(problem, format)
-    local once = TOLERANCES[format.codes and "quantised" or "dense"][problem.dtype]
+    local quantised = format.codes and not format.lossless
+    local once = TOLERANCES[quantised and "quantised" or "dense"][problem.dtype]
     if problem.rounding == "once" or problem.dtype == "f32" then
         return once
     end
-    local roundings = 1 + (format.codes and 1 or 0) + (problem.norm == "none" and 0 or 4)
+    local roundings = 1 + (quantised and 1 or 0) + (problem.norm == "none" and 0 or 4)
     if problem.glu ~= "none" then
         roundings = 3 * roundings + 2
     end

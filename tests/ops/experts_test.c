@@ -60,7 +60,7 @@ DEVICE_TEST(experts, every_family_and_format_is_right) {
     const char *formats =
         test_is_thorough(device)
             ? "weights=q4_0,q4_1,q5_0,q5_1,q8_0,q2_k,q3_k,q4_k,q5_k,q6_k,iq4_nl,iq4_xs,iq3_xxs,"
-              "iq3_s,iq2_xxs,iq2_xs,iq2_s,mxfp4,nvfp4,int4,int4bz_32"
+              "iq3_s,iq2_xxs,iq2_xs,iq2_s,mxfp4,nvfp4,int4,int4bz_32,bf16_packed"
             : "weights=int4";
     for (size_t i = 0; i < SC_COUNT(cases); i++)
         CHECK(device->name,

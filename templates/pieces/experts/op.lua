@@ -183,8 +183,8 @@ end
 ---@param problem table
 ---@return number
 function experts.tolerance(own, problem)
-    local product = as_linear(problem, own, 1)
-    local rounds = product.norm ~= "none" or product.glu ~= "none" and catalogue.format(problem.weights).codes
+    local product, format = as_linear(problem, own, 1), catalogue.format(problem.weights)
+    local rounds = product.norm ~= "none" or product.glu ~= "none" and format.codes and not format.lossless
     return linear.facts(util.strict(merge(product, { rounding = rounds and "stepwise" or "once" }))).tolerance
 end
 

@@ -135,7 +135,7 @@ local function promising(job, config)
     local on_an_sm = math.min(config.resident, util.ceil_div(count_blocks(job, config), job.target.sm_count))
     if not config.memory.covered and config.memory.stages < math.max(3, 2 * config.k_groups) then
         return false -- too few stages would be in flight
-    elseif not job.format.codes then
+    elseif not job.format.codes or job.format.lossless then
         return config.uses_wgmma or not job.target.has.wgmma -- mma.sync gains nothing where memory is the limit
     end
     return on_an_sm * (config.threads // 32 - 1) >= 12 -- unpacking needs three warps for each scheduler
@@ -145,7 +145,8 @@ local function default(job, uses_wgmma)
     local cut = balance.even_cuts(job, row_step(uses_wgmma))[1]
     local k_groups = math.max(1, math.min(4, 16 * 16 // (cut.rows * cut.resident)))
     return merge(cut, {
-        tokens = tokens_of(job), early = 0, k_groups = job.format.codes and k_groups or 1, slices = job.format.codes and 4 or 2,
+        tokens = tokens_of(job), early = 0, k_groups = job.format.codes and not job.format.lossless and k_groups or 1,
+        slices = job.format.codes and 4 or 2,
     })
 end
 

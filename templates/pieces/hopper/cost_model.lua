@@ -70,9 +70,10 @@ end
 local function heights(job, multiple, k_blocks, row_blocks, batch_blocks)
     local tiles = math.max(1, clusters_at_once(job, k_blocks * row_blocks) // batch_blocks) * row_blocks
     local even, list, seen = util.ceil_div(job.n, tiles), {}, {}
+    local most = job.format.lossless and 128 or 256 -- or an SM would have room for only two stages
     for _, wanted in ipairs(util.extend({ 64, 128, 192, 256, even }, job.format.codes and {} or { util.ceil_div(even, 2), 32 })) do
         local rows = util.pad(math.max(16, wanted), 0, multiple)
-        if rows <= 256 and not seen[rows] then
+        if rows <= most and not seen[rows] then
             seen[rows] = true
             table.insert(list, estimate(job, { rows = rows, k_blocks = k_blocks, row_blocks = row_blocks, batch_blocks = batch_blocks }))
         end

@@ -11,6 +11,7 @@ local CUTS_TRIED = 12
 local EPILOGUE_REGISTERS = 8
 local NORM_REGISTERS = 56 -- that a norm warp needs
 local ONE_BLOCK_CARVEOUT = 70 -- per cent: too little for two blocks that each fill half an SM
+local MOST_CHUNK_BYTES = 480 -- so that a box of TMA holds 256 weights of a row, with its padding
 local MOST_K = 1 << 24 -- so that offsets within a row fit in an int
 
 local family = {
@@ -36,16 +37,18 @@ local family = {
 ---@return boolean? served
 ---@return string? reason
 function family.serves(job)
-    local step = tma_pipeline.row_step(job)
+    local step, blocks = tma_pipeline.row_step(job), 256 / job.format.block_elements
     if tma_pipeline.splits_x(job) and (job.format.codes or job.dtype ~= "bf16") then
         return nil, "except with bf16 weights, it rounds x times the norm's weights; see rounding=stepwise"
     elseif job.k and job.k > MOST_K then
         return nil, ("k is greater than %d"):format(MOST_K)
-    elseif step > 1 and (job.k % 256 ~= 0 or job.problem.n % step ~= 0 or step > 8) then
-        return nil, ("rows of %d bytes need k to be a multiple of 256, and n of %d"):format(job.row_bytes, step)
+    elseif step > 8 then
+        return nil, ("rows of %d bytes start at odd addresses"):format(job.row_bytes)
+    elseif step > 1 and job.problem.n % step ~= 0 then
+        return nil, ("rows of %d bytes need n to be a multiple of %d"):format(job.row_bytes, step)
     elseif job.gates and job.n and job.problem.n % 8 ~= 0 then
         return nil, "with a gate, n must be a multiple of 8"
-    elseif job.format.codes and (256 % job.format.block_elements ~= 0 or 2 * job.format.block_bytes > 3 * job.format.block_elements) then
+    elseif job.format.codes and (blocks % 1 ~= 0 or blocks * job.format.block_bytes > MOST_CHUNK_BYTES) then
         return nil, "one copy cannot take 256 of its weights in whole blocks"
     elseif job.format.codes then
         return dequantise.serve(job)
@@ -60,7 +63,7 @@ function family.priority(job)
         return -1
     end
     local least_batch = (job.format.codes or job.norms and job.stepwise) and 9 or 17
-    if job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
+    if job.format.lossless or job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
         least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall, and have no norm to apply
     end
     return job.batch >= least_batch and 30 or 1
@@ -259,6 +262,8 @@ function family.promising(job, config)
         return false -- there is nothing left to prefetch
     elseif config.resident == 1 and fits_twice and config.threads <= 288 then
         return false -- resident=2 gives the same kernel
+    elseif job.format.lossless then
+        return pipeline.covered or config.resident * pipeline.stages >= 3 -- its stages are large, and memory is the limit
     elseif job.format.codes then
         return not several_waves or config.resident * (config.threads // 128) >= 3 -- unpacking needs three warps for each scheduler
     elseif job.batch <= 2 then

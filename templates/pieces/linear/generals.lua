@@ -12,6 +12,10 @@ local function pattern(format, dtype, layout, fusions)
         dtype, format.name, dtype == "f32" and "" or " out=*", takes_scales and " scales=*" or "", layout, fusions)
 end
 
+local function goes_with(format, dtype)
+    return format.name == dtype or format.codes and (not format.lossless or dtype == "bf16")
+end
+
 ---@class GeneralKind
 ---@field pattern string with any fusions
 ---@field bare string with no norm and no gate. Being ready for those costs a short kernel about a microsecond
@@ -29,7 +33,7 @@ return function(dtypes)
     for _, format in ipairs(catalogue.formats()) do
         for _, dtype in ipairs(dtypes) do
             for _, layout in ipairs(repack.applies(format) and { "native", "repacked" } or { "native" }) do
-                if format.codes or format.name == dtype then
+                if goes_with(format, dtype) then
                     list[#list + 1] = {
                         pattern = pattern(format, dtype, layout, "norm=* glu=* rounding=*"),
                         bare = pattern(format, dtype, layout, "norm=none glu=none rounding=*"),

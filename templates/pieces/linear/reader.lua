@@ -59,7 +59,7 @@ function reader.describe(job, options)
     local chunk, chunk_bytes = blocks * format.block_elements, blocks * format.block_bytes
     local layout = job.repacked and repack.layout(format)
     -- Several sets may share a long group, since more sets mean less x for each lane.
-    local sets = format.blocked and options.columns and util.gcd(chunk // math.min(format.group, 32), job.tile_batch) or 1
+    local sets = format.blocked and format.group and options.columns and util.gcd(chunk // math.min(format.group, 32), job.tile_batch) or 1
     while sets > 1 and sets * options.columns > job.tile_batch do
         sets = sets // 2
     end

@@ -150,6 +150,10 @@ end
 local function choose_dtype(model, stored, options)
     if options.mix == "bf16" or options.mix == "f16" then
         return options.mix
+    elseif options.mix == "bf16_packed" then
+        local note = ("the weights are rounded from %s to bf16, and only then kept exactly"):format(stored)
+        model.notes[#model.notes + 1] = (stored == "f32" or stored == "f16") and note or nil
+        return "bf16"
     end
     local dtype = model.dtype or stored == "f16" and "f16" or "bf16"
     if (stored == "f32" or stored == "f16") and stored ~= dtype and not options.mix then

@@ -51,6 +51,10 @@ local MIXES = {
     q5_k_s = function(role) return role == "head" and "q6_k" or "q5_k" end,
 }
 
+local function can_be_made(format)
+    return format.lossless or format.source:find(format.name .. "_quantise", 1, true)
+end
+
 ---The formats whose blocks hold their own scales.
 ---@return table<string, table>
 function mix.formats()
@@ -81,7 +85,7 @@ function mix.find(name, refuse)
         local wanted = MIXES[name] and MIXES[name](role, layer, model) or name
         local format = fits(wanted, k) or fits(FALLBACKS[wanted], k) or model.dtype
         local note = format ~= wanted and ("rows of %d are not whole blocks of %s, so they are in %s"):format(k, wanted, format)
-        if formats[format] and not formats[format].source:find(format .. "_quantise", 1, true) then
+        if formats[format] and not can_be_made(formats[format]) then
             note = ("%s has no quantiser, so the step can load only weights that are in it already"):format(format)
         end
         if note and not noted[note] then

@@ -100,10 +100,12 @@ end
 ---@param options {repacked: boolean?, add: number?}
 ---@return string name
 function Program:weight(name, type, sources, options)
-    local shape, origins = { 0, sources[1].shape[2] }, {}
+    local shape, origins, format, packs = { 0, sources[1].shape[2] }, {}, catalogue.format(type), false
     for i, source in ipairs(sources) do
         shape[1], origins[i] = shape[1] + source.shape[1], spell_origin(source)
+        packs = packs or format.lossless and source.type ~= type
     end
+    origins[#origins + 1] = packs and "; lossless " .. format.codes or nil
     local rest = { "type ", type, spell_each("dim", shape), options.repacked and "; repacked" or "", table.concat(origins) }
     return declare(self, "weights", "weight", name, table.concat(rest) .. spell_each("add", { options.add }), shape)
 end

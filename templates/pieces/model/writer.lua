@@ -65,7 +65,8 @@ local function choose_format(self, role, source)
     if self.format_of and not role:find("router$") then
         return self.format_of(role:match("down$") or role:match("qkv$") or role, self.layer, source.shape[2], self.model)
     end
-    return catalogue.format(source.type).codes and source.type or self.model.dtype
+    local stored = catalogue.format(source.type)
+    return stored.codes and (not stored.lossless or self.model.dtype == "bf16") and source.type or self.model.dtype
 end
 
 ---@param role string

@@ -69,7 +69,9 @@ function convert.op(from, to, adds)
     }
 
     function op.check(problem)
-        if not convert.handles(catalogue.format(problem[from]), catalogue.format(problem[to])) then
+        if catalogue.format(problem[to]).lossless then
+            return ("not every matrix fits in %s, so the op import_bf16 makes it, and says if one does not"):format(problem[to])
+        elseif not convert.handles(catalogue.format(problem[from]), catalogue.format(problem[to])) then
             local reason = is_writable(catalogue.format(problem[to])) and "" or ", which has no quantiser"
             return ("%s cannot be converted to %s%s"):format(problem[from], problem[to], reason)
         elseif not adds and problem.fit == "search" and not has_search(catalogue.format(problem[to])) then

@@ -1,0 +1,1 @@
+return require("pieces.import.family")("import_bf16", "n=* k=*", "a thread packs one block")
