@@ -101,6 +101,17 @@ Test(wgmma, the_emulator_runs_the_same_pipeline_with_mma_sync) {
                 test_text("tma batch_blocks=1 early=0 prefetch=0 resident=3 row_blocks=1 %s", cases[i][1]));
 }
 
+/* Each row starts at another offset from 16 bytes, and its last stage reaches into the next row. */
+DEVICE_TEST(wgmma, native_rows_may_end_inside_a_stage) {
+    if (device->is_gpu && strcmp(device->arch, "sm_90") != 0)
+        cr_skip_test("needs sm_90");
+    TOOL_OK("check", "linear n=72 k=576 batch=9 dtype=bf16 weights=q8_0 norm=rms rounding=stepwise", "--set",
+            device->is_gpu ? "weights=q8_0,mxfp4,q5_0,nvfp4,bf16_packed" : "weights=q8_0", "--device",
+            device->name, "--variant",
+            "wgmma batch_blocks=1 early=0 k_blocks=2 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=32 "
+            "slices=4");
+}
+
 /* Rounding x times the gain would exceed the bound of an f32 output many times over. */
 #define NORMS_THAT_ROUND_ONCE                                                  \
     "linear n=200 k=1088 batch=21 dtype=bf16 norm=rms out=f32 launch=chained", \

@@ -27,7 +27,8 @@ local function row_pitch(job, config, read)
     if not read then
         return 128 * config.slices
     end
-    return job.repacked and read.chunk_bytes or util.pad(read.chunk_bytes + 16 - util.gcd(16, read.chunk_bytes), 16, 32)
+    local alignment = util.gcd(16 // tma_pipeline.row_step(job), read.chunk_bytes)
+    return job.repacked and read.chunk_bytes or util.pad(read.chunk_bytes + 16 - alignment, 16, 32)
 end
 
 -- As many stages of weights as fit beside about two thirds as many of x. A warpgroup must meet each phase of the slots
