@@ -165,11 +165,11 @@ static void check_target(const char *target, bool smallest) {
         const sc_format *format = &formats.items[i];
         /* The targets take turns with the formats that are built on request. */
         const bool has_turn = (i + (size_t)target[2]) % 4 == 0 || getenv("TEST_THOROUGH");
+        const char *dtype = i % 3 || strcmp(format->name, "bf16_packed") == 0 ? "bf16" : "f16";
         if ((format->block_elements > 1 || format->scaled) && (has_turn || test_is_built_in(format)))
             submit_defaults(&built,
                             test_text("linear n=4096 k=4096 batch=%d dtype=%s weights=%s%s", i % 2 ? 1 : 8,
-                                      i % 3 ? "bf16" : "f16", format->name,
-                                      format->scaled ? " scales=block" : ""),
+                                      dtype, format->name, format->scaled ? " scales=block" : ""),
                             false);
     }
     free(formats.items);
