@@ -289,7 +289,8 @@ function staged.generals(target)
         end
         if kind.format.blocked then
             local roomy = kind.format.block_bytes < kind.format.block_elements and target.shared_bytes_per_block >= 99 << 10
-            add({}, { batch = 8, row_warps = 2, k_warps = roomy and 4 or 2, chunks = 1, stages = 2 })
+            local cramped = kind.format.lossless and target.shared_bytes_per_block < 99 << 10
+            add({}, { batch = 8, row_warps = 2, k_warps = roomy and 4 or cramped and 1 or 2, chunks = 1, stages = 2 })
         else
             add({}, { batch = kind.format.codes and 16 or 32, row_warps = 2, k_warps = 2, chunks = 2, stages = 3 })
         end

@@ -134,13 +134,13 @@ DEVICE_TEST(lossless, every_family_is_right) {
         if (!strstr(cases[i][1], "slices") || !device->is_gpu || strcmp(device->arch, "sm_90") == 0)
             TOOL_OK("check", cases[i][0], "--device", device->name, "--variant", cases[i][1]);
     TOOL_OK("check", "--device", device->name, "--general", "import_bf16 n=40 k=256",
-            "embedding n=512 batch=3" PACKED "layout=repacked");
+            "embedding n=512 batch=3 dtype=bf16 weights=bf16_packed layout=repacked");
 }
 
 Test(gpu_lossless, the_defaults_are_right_on_a_large_matrix) {
     test_device_find("cuda");
-    TOOL_OK("check", "linear n=4112 k=4096" PACKED "rounding=stepwise", "--set", "batch=1,4,8,32", "--set",
-            "layout=native,repacked", "--set", "norm=none,rms");
+    TOOL_OK("check", "linear n=4112 k=4096 dtype=bf16 weights=bf16_packed rounding=stepwise", "--set",
+            "batch=1,4,8,32", "--set", "layout=native,repacked", "--set", "norm=none,rms");
 }
 
 Test(lossless, what_would_lose_bits_is_refused) {

@@ -105,11 +105,12 @@ Test(wgmma, the_emulator_runs_the_same_pipeline_with_mma_sync) {
 DEVICE_TEST(wgmma, native_rows_may_end_inside_a_stage) {
     if (device->is_gpu && strcmp(device->arch, "sm_90") != 0)
         cr_skip_test("needs sm_90");
+    const char *variant =
+        "wgmma batch_blocks=1 early=0 k_blocks=2 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=32 "
+        "slices=4";
     TOOL_OK("check", "linear n=72 k=576 batch=9 dtype=bf16 weights=q8_0 norm=rms rounding=stepwise", "--set",
             device->is_gpu ? "weights=q8_0,mxfp4,q5_0,nvfp4,bf16_packed" : "weights=q8_0", "--device",
-            device->name, "--variant",
-            "wgmma batch_blocks=1 early=0 k_blocks=2 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=32 "
-            "slices=4");
+            device->name, "--variant", variant);
 }
 
 /* Rounding x times the gain would exceed the bound of an f32 output many times over. */

@@ -1,13 +1,11 @@
 """bf16_packed, from one matrix to a whole model."""
 
-import subprocess
-import sys
-
 import pytest
 from small_models import assert_greedy, load, save
 from torch_support import assert_close, launches, nn, random, torch
 
 import shapecut
+from shapecut._tuning import ask_tool
 
 pytestmark = [pytest.mark.usefixtures("fresh_torch"), pytest.mark.filterwarnings("ignore:accelerate will gain little")]
 
@@ -102,7 +100,6 @@ def test_decoder_and_decode_take_it_by_name_and_name_a_matrix_that_stays(device,
     decoder._step = decoder._step.with_kernels_of(decoder._step.context)  # as `tune` does
     assert (decoder.logits(PROMPT) == logits).all()
     options = ["--tokens", ",".join(map(str, PROMPT)), "--count", "2", "--mix", PACKED, "--device", device]
-    command = [sys.executable, "-m", "shapecut", "decode", tmp_path, *options]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert note in result.stderr
-    assert_greedy(model, torch.tensor([*PROMPT, *map(int, result.stdout.split(","))]), len(PROMPT))
+    printed, notes = ask_tool(["decode", str(tmp_path), *options])
+    assert note in notes
+    assert_greedy(model, torch.tensor([*PROMPT, *map(int, printed.split(","))]), len(PROMPT))

@@ -37,8 +37,9 @@ local GENERALS = {
     end,
     staged = function(target, kind)
         local cut = kind.format.blocked and { chunks = 1, stages = 2 } or { chunks = 2, stages = 3 }
+        local cramped = kind.format.lossless and target.shared_bytes_per_block < 99 << 10
         return kind.dtype ~= "f32" and target.has.tensor_cores
-            and merge(cut, { tokens = 8, row_warps = 2, warp_tiles = 1, k_warps = 2, k_blocks = 1, fill = 0 })
+            and merge(cut, { tokens = 8, row_warps = 2, warp_tiles = 1, k_warps = cramped and 1 or 2, k_blocks = 1, fill = 0 })
     end,
 }
 
