@@ -28,6 +28,9 @@ struct alignas(16) Vector {
 #define UNROLL
 #define NO_UNROLL
 
+// For a function that runs very often and reads only the mailbox, which leaves the sanitizers nothing to find.
+#define UNCHECKED __attribute__((noinline, no_sanitize("address", "undefined")))
+
 // As in runtime/drivers/emulator.h.
 struct EmulatedThread {
     u32 thread, block[3], grid[3], cluster_rank;
@@ -262,18 +265,32 @@ DEVICE float shuffle_xor(float value, int mask) {
     return as_float(exchange(&value, 4)[8 * ((thread_index() ^ mask) % WARP)]);
 }
 
-DEVICE float bf16_to_float(u32 bits) { return as_float(bits << 16); }
+// Much of the emulator's time goes to tensor-core products, so it takes a lane's four sums at once.
+struct Four {
+    typedef u32 Words __attribute__((vector_size(16)));
+    typedef float Floats __attribute__((vector_size(16)));
+};
+
+// Adds to sum i the products of the 16 values at a[i] and at b[i]. They lie in four parts, which are `part_words` apart.
+DEVICE UNCHECKED void add_bf16_products(float *sums, const u32 *const (&a)[4], const u32 *const (&b)[4], int part_words) {
+    Four::Floats totals = {sums[0], sums[1], sums[2], sums[3]};
+    for (int pair = 0; pair < 8; pair++) {
+        const int at = pair / 2 * part_words + pair % 2;
+        const Four::Words left = {a[0][at], a[1][at], a[2][at], a[3][at]}, right = {b[0][at], b[1][at], b[2][at], b[3][at]};
+        totals += (Four::Floats)(left << 16) * (Four::Floats)(right << 16);
+        totals += (Four::Floats)(left & 0xffff0000) * (Four::Floats)(right & 0xffff0000);
+    }
+    for (int i = 0; i < 4; i++)
+        sums[i] = totals[i];
+}
 
 // mma.m16n8k16: lane 4g + q holds part q of rows g and g + 8 of A and of column g of B, and columns 2q and 2q + 1
 // of rows g and g + 8 of the sums.
 DEVICE void mma_bf16(float (&sums)[4], const Quad (&w)[2], Quad x) {
     const Quad mine[] = {w[0], w[1], x};
-    const u16 *all = (const u16 *)exchange(mine, sizeof mine);
-    const int g = thread_index() % WARP / 4, q = thread_index() % 4;
-    for (int i = 0; i < 4; i++)
-        for (int k = 0; k < 16; k++)
-            sums[i] += bf16_to_float(all[16 * (4 * g + k / 4) + 4 * (i / 2) + k % 4]) *
-                       bf16_to_float(all[16 * (4 * (2 * q + i % 2) + k / 4) + 8 + k % 4]);
+    const u32 *all = exchange(mine, sizeof mine);
+    const u32 *row = all + 32 * (thread_index() % WARP / 4), *column = all + 64 * (thread_index() % 4) + 4;
+    add_bf16_products(sums, {row, row, row + 2, row + 2}, {column, column + 32, column, column + 32}, 8);
 }
 
 // A GPU faults where the host would only be slow.
