@@ -9,6 +9,8 @@
 static const double SET_UP_SECONDS = 600;
 
 static const double LEAST_TIME_LIMIT = 10;
+/* The emulator shares its processor with whatever else runs, and a sanitizer slows it further. */
+static const double LEAST_EMULATED_TIME_LIMIT = 120;
 
 static const char *text_of(const sc_message *reply, const char *key) {
     const char *text = json_string_value(json_object_get(reply->fields, key));
@@ -113,6 +115,10 @@ static shapecut_status prepare(sc_client *client, json_t *fields) {
     return status;
 }
 
+static double least_seconds(const sc_client *client) {
+    return client->emulated ? LEAST_EMULATED_TIME_LIMIT : LEAST_TIME_LIMIT;
+}
+
 /* What is added to the time limit for a large problem. */
 static double seconds_for_size(const sc_client *client, const sc_problem *problem) {
     double work = 1;
@@ -183,7 +189,7 @@ shapecut_status sc_client_measure(sc_client *client, const sc_request *request, 
     SC_TRY(prepare(client, json_pack("{ss ss sb sb}", "do", "prepare", "problem", problem.text, "time",
                                      (int)request->time, "cublas", (int)is_peer)));
     const double limit =
-        is_peer ? SET_UP_SECONDS : LEAST_TIME_LIMIT + seconds_for_size(client, request->problem);
+        is_peer ? SET_UP_SECONDS : least_seconds(client) + seconds_for_size(client, request->problem);
     json_t *fields =
         json_pack("{ss ss si}", "do", "measure", "problem", problem.text, "subject", (int)request->subject);
     return measure(client, fields, request, limit, reading, NULL);
@@ -203,7 +209,7 @@ static json_t *describe_sequence(const sc_sequence *sequence) {
 
 static double sequence_limit(const sc_client *client, const sc_sequence *sequence,
                              const sc_request *request) {
-    double limit = LEAST_TIME_LIMIT;
+    double limit = least_seconds(client);
     for (const sc_shape *shape = sequence->shapes.items;
          shape < sequence->shapes.items + sequence->shapes.count; shape++)
         limit += (double)shape->count * seconds_for_size(client, &shape->problem) +

@@ -1,8 +1,7 @@
 /* The tool's draws have rows that share a sequence, idle ones, and ones that do not follow their state. */
 #include "tests/support/kernels.h"
 
-/* Under the sanitizers, 70 rows of this take the emulator longer than the usual limit. */
-#define SMALL "gated_delta heads=4 key_heads=2 key_size=24 value_size=16 dtype=bf16", "--time-limit", "2m"
+#define SMALL "gated_delta heads=4 key_heads=2 key_size=24 value_size=16 dtype=bf16"
 #define WHOLE "gated_delta heads=2 key_heads=1 key_size=128 value_size=128 batch=3 dtype=f16 launch=chained"
 
 DEVICE_TEST(gated_delta, its_kernels_are_right) {
