@@ -52,12 +52,16 @@ Times = dict[Key, Time]
 
 def read_times(path: Path) -> Times:
     with path.open(newline="", encoding="utf-8-sig") as file:
-        return {
-            (row["model"], row["weights"], int(row["batch"]), int(row["context"])): Time(
-                row["device"], float(row["us"]), float(row["floor_us"] or 0)
-            )
-            for row in csv.DictReader(file)
-        }
+        rows, times = csv.DictReader(file), {}
+        try:
+            for row in rows:
+                key = row["model"], row["weights"], int(row["batch"]), int(row["context"])
+                times[key] = Time(row["device"], float(row["us"]), float(row["floor_us"] or 0))
+        except KeyError as error:
+            sys.exit(f"{path} has no column {error}; it must be as `measure` writes it, with commas")
+        except (ValueError, TypeError) as error:
+            sys.exit(f"{path}:{rows.line_num}: {error}")
+    return times
 
 
 def write_times(path: Path, times: Times) -> None:
@@ -153,6 +157,9 @@ def picture(times: Times) -> str:
 
 def show(options: argparse.Namespace) -> None:
     times = read_times(options.results)
+    known = {(model.name, model.weights, *run) for model in MODELS for run in RUNS}
+    if others := times.keys() - known:
+        sys.exit(f"{options.results} has a row for {min(others)}, which is none of the benchmarks")
     print(table(times))
     if options.svg:
         options.svg.write_text(picture(times), encoding="utf-8")

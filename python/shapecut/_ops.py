@@ -131,10 +131,11 @@ def accelerate(
 ) -> Model:
     """Gives a PyTorch model our kernels in place, and returns it.
 
-    `weights` names a format such as "q8_0", or a mix such as "q4_k_m", to quantise to. `skip` has patterns of modules
-    to leave alone, such as "lm_head". Calls with more than `max_batch` rows, or that need a gradient, go to PyTorch's
-    product. With `step`, a Transformers model's `generate` decodes through our whole step wherever that gives the same.
-    Unless `quiet`, it says on stderr what it did, and why it left anything else.
+    `weights` names a format such as "q8_0", or a mix such as "q4_k_m", to quantise to; "bf16_packed" shrinks bf16
+    weights without loss. `skip` has patterns of modules to leave alone, such as "lm_head". Calls with more than
+    `max_batch` rows, or that need a gradient, go to PyTorch's product. With `step`, a Transformers model's `generate`
+    decodes through our whole step wherever that gives the same. Unless `quiet`, it says on stderr what it did, and why
+    it left anything else.
     """
     from ._accelerate import Options, change_model
 
