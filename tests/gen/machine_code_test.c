@@ -17,8 +17,11 @@ static char *disassemble(const char *problem, const char *family) {
     const sc_rule *rule = &pack.rules[pack.rule_count - 1];
     cr_assert_eq(rule->origin, SC_SPECIALISED);
     ASSERT_CONTAINS(rule->variant, family);
-    const sc_binary *binary = &pack.binaries[rule->binary];
-    const char *path = test_write_bytes("kernel.cubin", binary->data, binary->bytes);
+    sc_binary cubin;
+    void *expanded = NULL;
+    ASSERT_OK(sc_binary_expand(&pack.binaries[rule->binary], &cubin, &expanded));
+    const char *path = test_write_bytes("kernel.cubin", cubin.data, cubin.bytes);
+    free(expanded);
     sc_pack_free(&pack);
     return ASSERT_EXIT(RUN("nvdisasm", "-c", path), 0, "").out;
 }

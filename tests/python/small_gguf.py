@@ -101,8 +101,8 @@ def _write_metadata(writer, config):
     if getattr(config, "num_experts", None):
         writer.add_expert_count(config.num_experts)
         writer.add_expert_used_count(getattr(config, "top_k_experts", None) or config.num_experts_per_tok)
-    if getattr(config, "moe_intermediate_size", None):
-        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+    if inner := getattr(config, "intermediate_size" if writer.arch == "gpt-oss" else "moe_intermediate_size", None):
+        writer.add_expert_feed_forward_length(inner)
     if writer.arch in ("qwen2moe", "qwen35moe"):
         writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
     if writer.arch in ("gemma2", "gemma3", "gemma4", "phi3", "gpt-oss"):
