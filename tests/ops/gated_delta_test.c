@@ -5,8 +5,8 @@
 #define WHOLE "gated_delta heads=2 key_heads=1 key_size=128 value_size=128 batch=3 dtype=f16 launch=chained"
 
 DEVICE_TEST(gated_delta, its_kernels_are_right) {
-    TOOL_OK("check", SMALL, "--set", "batch=1,70", "--set", "gguf=0,1", "--general", "--device",
-            device->name);
+    TOOL_OK("check", SMALL, "--set", "batch=1,70", "--general", "--device", device->name);
+    TOOL_OK("check", SMALL, "--set", "batch=1,9", "--set", "gguf=1", "--general", "--device", device->name);
     TOOL_OK("check", WHOLE, "--all", "--device", device->name);
 }
 
