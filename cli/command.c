@@ -193,7 +193,15 @@ shapecut_status sc_command_overlay(const sc_command *command, sc_tuning_options 
         sc_overlay_prefer(overlay,
                           sc_tuning_context_make(command->left_out.names, command->sequences.items[i].id));
     sc_overlay_prefer(overlay, sc_tuning_context_make(command->left_out.names, ""));
-    return sc_overlay_open(options.path, access, !options.no_shipped, overlay);
+    /* The shipped tunings are all for GPUs, and reading them is a third of a short command. */
+    return sc_overlay_open(options.path, access, !options.no_shipped && !command->for_emulator, overlay);
+}
+
+static bool names_emulator(const option_list *options) {
+    for (const sc_option *own = options->items; own < options->items + options->count; own++)
+        if ((strcmp(own->name, "device") == 0 || strcmp(own->name, "arch") == 0) && *own->value)
+            return strcmp(*own->value, "cpu") == 0 || strcmp(*own->value, "cpu64") == 0;
+    return false;
 }
 
 static shapecut_status open_wanted(const sc_command_spec *spec, const shared_options *shared,
@@ -229,6 +237,7 @@ shapecut_status sc_command_begin(const sc_command_spec *spec, int argc, char **a
     option_list options = {0};
     list_options(spec, command, &shared, &options);
     shapecut_status status = parse_options(&options, argc, argv, &command->positional);
+    command->for_emulator = names_emulator(&options);
     if (status == SHAPECUT_OK && command->helped)
         print_help(spec, &options);
     else if (status == SHAPECUT_OK)

@@ -61,6 +61,7 @@ typedef struct {
     sc_generator *generator;
     sc_left_out left_out;
     sc_compiler *compiler;
+    bool for_emulator; /* --device or --arch names only that */
     sc_tuning_options tuned;
     sc_overlay overlay;
     sc_tuning_source tunings; /* from `overlay` */

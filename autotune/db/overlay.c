@@ -117,10 +117,13 @@ static sc_tuning tuning_of(const sc_row *winner) {
     return tuning;
 }
 
-static void add_winners(const sc_rows *winners, sc_filter wanted, sc_tunings *tunings) {
+static void add_winners(const sc_rows *winners, sc_filter wanted, const sc_tuning_context *context,
+                        bool of_kin, sc_tunings *tunings) {
     for (const sc_row *winner = first_from(winners, wanted.problem);
          winner < winners->items + winners->count && strcmp(winner->problem, wanted.problem) == 0; winner++)
-        if (strcmp(winner->arch, wanted.arch) == 0 && strcmp(winner->context.text, wanted.context) == 0)
+        if (strcmp(winner->arch, wanted.arch) == 0 &&
+            (of_kin ? sc_tuning_contexts_are_kin(context, &winner->context)
+                    : strcmp(winner->context.text, context->text) == 0))
             *SC_PUSH(tunings) = tuning_of(winner);
 }
 
@@ -140,10 +143,14 @@ static shapecut_status find(void *state, const sc_problem *problem, const char *
     if (!winners->count)
         return SHAPECUT_OK;
     const sc_spelling spelling = sc_problem_spell(problem);
+    const sc_filter wanted = {spelling.text, .arch = arch};
+    const sc_tuning_context *preferred = overlay->preferred.items;
+    size_t sequences = 0;
+    while (sequences < overlay->preferred.count && sc_tuning_context_has_sequence(&preferred[sequences]))
+        add_winners(winners, wanted, &preferred[sequences++], false, tunings);
     for (size_t i = 0; i < overlay->preferred.count; i++)
-        add_winners(winners, (sc_filter){spelling.text, arch, .context = overlay->preferred.items[i].text},
-                    tunings);
-    add_winners(winners, (sc_filter){spelling.text, arch, .context = ""}, tunings);
+        add_winners(winners, wanted, &preferred[i], i < sequences, tunings);
+    add_winners(winners, wanted, &(sc_tuning_context){""}, false, tunings);
     return SHAPECUT_OK;
 }
 

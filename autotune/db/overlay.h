@@ -28,7 +28,7 @@ void sc_overlay_close(sc_overlay *overlay);
 shapecut_status sc_overlay_winners(const sc_overlay *overlay, sc_filter filter, sc_rows *winners);
 
 /* Has the source offer the winners of this context before those of the problems alone, but after those of the
- * contexts that were preferred earlier. */
+ * contexts that were preferred earlier. The contexts of sequences go first, and their kin follow them. */
 void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context);
 
 /* Valid for as long as `overlay` is open. It reads all the winners at the first question, so that a build

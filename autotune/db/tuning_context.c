@@ -25,3 +25,8 @@ sc_left_out sc_tuning_context_left_out(const sc_tuning_context *context) {
 bool sc_tuning_context_has_sequence(const sc_tuning_context *context) {
     return strstr(context->text, SEQUENCE);
 }
+
+bool sc_tuning_contexts_are_kin(const sc_tuning_context *first, const sc_tuning_context *second) {
+    const size_t shared = strcspn(first->text, ".") + 1;
+    return strncmp(first->text, second->text, shared) == 0 && strcmp(first->text, second->text) != 0;
+}

@@ -25,11 +25,11 @@ static uint64_t hash_of_launch(const sc_sequence *sequence, size_t launch, uint6
 }
 
 /* A sum over all pairs of neighbours, so that it does not depend on where the cycle starts. */
-static void set_id(sc_sequence *sequence) {
+static uint64_t hash_of_cycle(const sc_sequence *sequence) {
     uint64_t sum = 0;
     for (size_t i = 0; i < sequence->launches.count; i++)
         sum += hash_of_launch(sequence, i + 1, hash_of_launch(sequence, i, 0));
-    snprintf(sequence->id, sizeof sequence->id, "%016" PRIx64, sum);
+    return sum;
 }
 
 shapecut_status sc_sequence_make(const char *name, const sc_shapes *rows, sc_sequence *sequence) {
@@ -42,8 +42,20 @@ shapecut_status sc_sequence_make(const char *name, const sc_shapes *rows, sc_seq
             for (size_t i = first; i < end; i++)
                 SC_TRY(add_launch(sequence, &rows->items[i]));
     }
-    set_id(sequence);
+    snprintf(sequence->id, sizeof sequence->id, "%016" PRIx64, hash_of_cycle(sequence));
     return SHAPECUT_OK;
+}
+
+void sc_sequence_set_step(sc_sequence *sequence, const char *program, int64_t batch, int64_t context) {
+    uint64_t lasting = 0;
+    for (size_t i = 0; i < sequence->launches.count; i++)
+        if (!sc_problem_bit(&sequence->shapes.items[sequence->launches.items[i]].problem, "context"))
+            lasting += hash_of_launch(sequence, i, 0);
+    snprintf(sequence->id, sizeof sequence->id, "%016" PRIx64 ".%016" PRIx64, lasting,
+             hash_of_cycle(sequence));
+    sequence->program = program;
+    sequence->batch = batch;
+    sequence->context = context;
 }
 
 void sc_sequence_free(sc_sequence *sequence) {

@@ -40,9 +40,7 @@ static shapecut_status add_run(lister *own, sc_step_run run, sc_sequences *seque
     if (status == SHAPECUT_OK) {
         sc_sequence *sequence = SC_PUSH(sequences);
         status = sc_sequence_make(name, &launches, sequence);
-        sequence->program = own->step->text.program;
-        sequence->batch = run.batch;
-        sequence->context = run.context;
+        sc_sequence_set_step(sequence, own->step->text.program, run.batch, run.context);
     }
     free(name);
     sc_shapes_free(&launches);

@@ -184,8 +184,8 @@ end
 function mma.derive(job, config)
     local threads = config.warps * job.target.warp_width
     -- Above batch 1, giving scale groups their own columns leaves too little to unpack while x is on its way.
-    local group_columns = job.batch == 1 and config.segments == 1
-    local read = reader.describe(job, { held = true, exact = config.wide_fetch == 0, columns = group_columns and 1 or nil })
+    local group_columns = (job.batch == 1 or job.format.lossless) and config.segments == 1
+    local read = reader.describe(job, { held = true, exact = config.wide_fetch == 0, columns = group_columns and job.batch or nil })
     local tiled = tiles.describe(job, config.rows, job.batch, config.segments, read.column_sets)
     -- x comes from a cache, so it need not be asked for as early as the weights.
     local x_round = (tiled.batch_tiles + (job.norms and 1 or 0)) * read.input_registers

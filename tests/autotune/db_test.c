@@ -162,6 +162,29 @@ Test(db, a_context_is_part_of_the_key_and_survives_an_export) {
     sc_overlay_close(&overlay);
 }
 
+Test(db, a_steps_winner_at_another_context_comes_after_its_own_and_before_the_one_alone) {
+    static const char *const ids[] = {"", "aa.1", "aa.2", "ab.1", "aa"};
+    sc_overlay overlay = {.own = begin(NULL)};
+    sc_row row;
+    for (size_t i = 0; i < SC_COUNT(ids); i++) {
+        row = make_row(0, "A", i, 1, 1);
+        row.context = sc_tuning_context_make("", ids[i]);
+        ASSERT_OK(sc_database_put(overlay.own, SC_WINNERS, &row));
+    }
+    sc_problem problem;
+    sc_tunings found = {0};
+    ASSERT_OK(sc_problem_parse(row.problem, &problem));
+    sc_overlay_prefer(&overlay, sc_tuning_context_make("", "aa.2"));
+    const sc_tuning_source source = sc_overlay_source(&overlay);
+    ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
+    static const char *const expected[] = {"mma depth=2", "mma depth=1", "mma depth=0"};
+    cr_assert_eq(found.count, SC_COUNT(expected));
+    for (size_t i = 0; i < found.count; i++)
+        cr_expect_str_eq(found.items[i].variant, expected[i]);
+    free(found.items);
+    sc_overlay_close(&overlay);
+}
+
 static const char *replaced(const char *text, const char *old, const char *new) {
     const char *at = strstr(text, old);
     cr_assert_not_null(at, "no %s", old);

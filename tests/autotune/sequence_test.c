@@ -1,4 +1,5 @@
 /* Tuning and timing in sequence. The pretend GPU's times are exact, and depend on the kernel before. */
+#include "tests/support/kernels.h"
 #include "tests/support/tuning.h"
 
 #include "autotune/db/variant.h"
@@ -165,6 +166,29 @@ Test(sequence, rows_with_one_count_repeat_together_and_the_id_depends_on_the_ord
     cr_expect_str_neq(all[0].id, all[2].id);
     for (size_t i = 0; i < SC_COUNT(all); i++)
         sc_sequence_free(&all[i]);
+}
+
+static sc_tuning_context context_of_step(int n, int context) {
+    const char *list = test_text("name,op\na,linear n=%d k=8 dtype=f32\nb,attention heads=1 kv_heads=1 "
+                                 "head_size=64 dtype=f16 context=%d\n",
+                                 n, context);
+    sc_shapes shapes = {.keeps_repeats = true};
+    sc_sequence sequence = {0};
+    ASSERT_OK(sc_shapes_parse("list", list, strlen(list), &shapes));
+    ASSERT_OK(sc_sequence_make("list", &shapes, &sequence));
+    sc_sequence_set_step(&sequence, "", 1, context);
+    const sc_tuning_context made = sc_tuning_context_make("", sequence.id);
+    sc_shapes_free(&shapes);
+    sc_sequence_free(&sequence);
+    return made;
+}
+
+Test(sequence, steps_are_kin_if_they_differ_only_in_attention) {
+    test_generator();
+    const sc_tuning_context step = context_of_step(8, 100), longer = context_of_step(8, 200),
+                            wider = context_of_step(16, 100);
+    cr_expect(sc_tuning_contexts_are_kin(&step, &longer));
+    cr_expect_not(sc_tuning_contexts_are_kin(&step, &wider));
 }
 
 Test(sequence, a_parameter_is_set_in_its_sorted_place) {

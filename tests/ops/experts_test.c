@@ -55,7 +55,7 @@ DEVICE_TEST(experts, every_family_and_format_is_right) {
         {"up", "mma depth=1 early=0 fill=0 rows=32 tokens=2 warps=2"},
         {"down",
          "staged chunks=1 early=1 fill=0 k_blocks=1 k_warps=2 row_warps=2 stages=2 tokens=4 warp_tiles=1"},
-        {"down", "dot aligned=1 depth=1 early=0 rows=4 tokens=2 warps=2"},
+        {"down", "dot aligned=1 depth=1 early=0 rows=2 tokens=2 warps=2"},
     };
     const char *formats =
         test_is_thorough(device)

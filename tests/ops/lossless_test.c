@@ -114,8 +114,7 @@ DEVICE_TEST(lossless, the_bytes_are_fixed_and_a_block_that_does_not_fit_is_repor
 /* ---- Kernels ---- */
 
 #define PACKED " dtype=bf16 weights=bf16_packed "
-#define WGMMA \
-    "wgmma batch_blocks=1 early=0 k_blocks=1 k_groups=1 prefetch=0 resident=2 row_blocks=1 rows=32 slices=4"
+#define WGMMA "wgmma batch_blocks=1 early=0 k_blocks=1 prefetch=0 row_blocks=1 rows=32 slices=4 "
 
 /* The tool holds them to the error bounds of bf16. */
 DEVICE_TEST(lossless, every_family_is_right) {
@@ -125,8 +124,12 @@ DEVICE_TEST(lossless, every_family_is_right) {
          "mma depth=1 early=0 fill=0 rows=16 warps=2"},
         {"linear n=37 k=576 batch=3" PACKED "residual=1 out=f32",
          "staged chunks=1 early=0 fill=0 k_blocks=1 k_warps=2 row_warps=2 stages=2 warp_tiles=1"},
-        {"linear n=48 k=768 batch=9" PACKED "layout=repacked norm=rms glu=silu rounding=stepwise", WGMMA},
-        {"linear n=40 k=512 batch=5" PACKED "out=f32 bias=1", WGMMA},
+        {"linear n=48 k=768 batch=9" PACKED "layout=repacked norm=rms glu=silu rounding=stepwise",
+         WGMMA "k_groups=2 resident=2"},
+        {"linear n=48 k=2304 batch=2" PACKED "layout=repacked", WGMMA "k_groups=4 resident=2"},
+        {"linear n=48 k=768 batch=3" PACKED "layout=repacked norm=rms rounding=stepwise",
+         "mma depth=1 early=0 fill=0 rows=32 warps=2"},
+        {"linear n=40 k=512 batch=5" PACKED "out=f32 bias=1", WGMMA "k_groups=1 resident=2"},
         {"experts_down n=48 k=320 experts=3 top_k=2 batch=5" PACKED "layout=repacked",
          "down_tma early=0 k_blocks=1 k_groups=1 resident=1 rows=32 slices=4 tokens=8"},
     };

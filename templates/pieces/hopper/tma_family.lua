@@ -22,7 +22,7 @@ local family = {
     template = "families/wgmma.cu.in",
     parameters = {
         rows = { 8, 256 },
-        k_groups = { 1, 4 }, -- sets of warpgroups that take the stages in turn
+        k_groups = { 1, 4 }, -- sets of warpgroups that take the stages in turn, or split each one
         k_blocks = { 1, 8 }, -- blocks of a cluster that split k
         row_blocks = { 1, 4 }, -- blocks of a cluster that have other rows, and get x by one multicast
         batch_blocks = { 1, 8 }, -- blocks that share the rows of x
@@ -80,7 +80,7 @@ local function k_group_choices(job, cut)
     elseif cut.rows > 128 then
         return { 1 }
     end
-    return { 1, 2, cut.rows <= 64 and cut.waves <= 1 and job.batch <= 16 and 3 or nil }
+    return { 1, 2, cut.rows <= 64 and cut.waves <= 1 and job.batch <= 16 and (job.format.lossless and 4 or 3) or nil }
 end
 
 local function parameters_of(cut)
@@ -143,11 +143,11 @@ function family.default(job)
 end
 
 -- The sums, and allowances for the rest that were fitted to ptxas's reports.
-local function count_registers(job, columns, read)
+local function count_registers(job, columns, read, stage_parts)
     local sums, working = columns // 2, 32
     if read then
         -- Unpacking needs temporaries, and a repacked chunk stays in registers meanwhile.
-        working = 48 + (job.repacked and read.registers or 0)
+        working = (job.format.lossless and 40 or 48) + (job.repacked and read.registers // stage_parts or 0)
     end
     local epilogue = (job.problem.bias ~= 0 or job.problem.residual ~= 0) and EPILOGUE_REGISTERS or 0
     return sums + working + epilogue
@@ -203,7 +203,8 @@ function family.configure(job, config, uses_wgmma)
         rows = config.rows, row_step = tma_pipeline.row_step(job), columns = columns, warps = warps, k_groups = config.k_groups,
         k_blocks = config.k_blocks,
     })
-    local needed = count_registers(job, columns, read) + (uses_wgmma and 0 or 16) -- mma.sync takes its operands in registers
+    local stage_parts = tma_pipeline.stage_parts(job, config)
+    local needed = count_registers(job, columns, read, stage_parts) + (uses_wgmma and 0 or 16) -- mma.sync takes its operands in registers
     local norm_warps = job.norms and norm_warps_of(job, config, columns, warps + 1, needed)
     local all_warps = warps + 1 + (norm_warps and norm_warps.count or 0)
     local registers = register_budget(config, all_warps)
@@ -214,7 +215,7 @@ function family.configure(job, config, uses_wgmma)
         reader = read, dequantise = read and dequantise.describe(job, dequantise.scaling(job)),
         warpgroup = { columns = columns }, cluster_reduce = reduce,
         table_start = rawget(job.format, "table_bytes") and pipeline.table_start,
-        tma_pipeline = pipeline, row_warps = row_warps, threads = 32 * all_warps,
+        tma_pipeline = pipeline, row_warps = row_warps, threads = 32 * all_warps, stage_parts = stage_parts,
         registers = registers, spare_registers = registers - needed, unpacked = unpacked, uses_wgmma = uses_wgmma,
         norm_warps = norm_warps,
         squares_by_mma = norm_warps and norm.squares_by_mma(job) and job.problem.norm ~= "rms" and columns <= 16 * norm_warps.along_rows,
@@ -239,7 +240,7 @@ function family.check(job, config)
         return nil, "a cluster has at most 8 blocks"
     elseif all_stages and config.k_blocks > all_stages then
         return nil, "a block would have no part of k"
-    elseif all_stages and config.k_blocks * (config.k_groups - 1) >= all_stages then
+    elseif all_stages and config.stage_parts == 1 and config.k_blocks * (config.k_groups - 1) >= all_stages then
         return nil, "a warpgroup would have no part of k"
     elseif config.tma_pipeline.stages == 0 then
         return nil, "its stages would not fit in shared memory"

@@ -25,7 +25,7 @@ local reader = {}
 ---@field held boolean? load_inputs reads x at once, and not as it is used
 ---@field exact boolean? L2 fetches no weights but those that a load asks for
 ---@field paired boolean? of each 16 quantised weights in shared memory a lane takes 2 * part + {0, 1, 8, 9}, as wgmma wants
----@field columns integer? columns of a tensor-core tile that x needs, if scale groups may have the others
+---@field columns integer? columns of a tensor-core tile that x needs, if parts of a chunk may have the others
 
 ---The bytes that each row of W starts on a multiple of, given that W itself starts on a multiple of 16.
 ---@param job table
@@ -59,7 +59,8 @@ function reader.describe(job, options)
     local chunk, chunk_bytes = blocks * format.block_elements, blocks * format.block_bytes
     local layout = job.repacked and repack.layout(format)
     -- Several sets may share a long group, since more sets mean less x for each lane.
-    local sets = format.blocked and format.group and options.columns and util.gcd(chunk // math.min(format.group, 32), job.tile_batch) or 1
+    local group = format.blocked and options.columns and (format.group or format.lossless and format.block_elements)
+    local sets = group and util.gcd(chunk // math.min(group, 32), job.tile_batch) or 1
     while sets > 1 and sets * options.columns > job.tile_batch do
         sets = sets // 2
     end
