@@ -140,13 +140,17 @@ static shapecut_status time_in_rounds(step_run *run, sc_result *result) {
     return SHAPECUT_OK;
 }
 
-/* Chained launches overlap, so none has a time of its own. But the step can be timed without them. */
-static shapecut_status time_op_by_op(step_run *run, double whole, double *added) {
-    for (run->left_out = 0; run->left_out < run->cycle->members.count; run->left_out++) {
-        sc_result without = {0};
+/* Chained launches overlap, so none has a time of its own. But the step can be timed without them. The whole
+ * is timed again each time, since a GPU that reaches its power limit slows down. */
+static shapecut_status time_op_by_op(step_run *run, double *added) {
+    for (size_t member = 0; member < run->cycle->members.count; member++) {
+        sc_result whole = {0}, without = {0};
+        run->left_out = SIZE_MAX;
+        SC_TRY(time_in_rounds(run, &whole));
+        run->left_out = member;
         if (run->cycle->members.count > 1)
             SC_TRY(time_in_rounds(run, &without));
-        added[run->left_out] = whole - without.microseconds;
+        added[member] = whole.microseconds - without.microseconds;
     }
     return SHAPECUT_OK;
 }
@@ -162,8 +166,7 @@ static shapecut_status measure(step_run *run, const sc_cycle_task *task, sc_resu
     SC_TRY(time_in_rounds(run, result));
     SC_TRY(
         sc_step_memory_count_ids(&run->cycle->members.items->buffers, &run->cycle->step, &details->distinct));
-    return task->timing == SC_TIME_OP_BY_OP ? time_op_by_op(run, result->microseconds, details->added)
-                                            : SHAPECUT_OK;
+    return task->timing == SC_TIME_OP_BY_OP ? time_op_by_op(run, details->added) : SHAPECUT_OK;
 }
 
 shapecut_status sc_step_cycle_run(sc_cycle *cycle, shapecut_context *context, const sc_cycle_task *task,

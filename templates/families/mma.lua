@@ -54,6 +54,14 @@ local function streams_lossless(job)
     return job.format.lossless and job.repacked and job.batch <= 4
 end
 
+-- An SM has registers for about sixteen chunks in flight. Where the GPU can hold all the blocks at once, it should.
+local function lossless_pipeline(job)
+    local chunks, blocks_per_sm = job.k // reader.describe(job, {}).chunk, util.ceil_div(job.n, 16 * job.target.sm_count)
+    local warps = chunks >= 16 and blocks_per_sm ~= 3 and 8 or 4
+    local deep = job.batch == 1 and chunks > warps and blocks_per_sm * warps <= 12
+    return { rows = 16, warps = math.min(warps, chunks), depth = deep and 2 or 1, early = job.chained and 1 or 0, fill = 0 }
+end
+
 ---@param job table
 ---@return integer
 function mma.priority(job)
@@ -133,10 +141,7 @@ function mma.default(job)
     local wide, segments = job.n >= 16 * job.target.sm_count, math.min(4, segments_for(job))
     local parameters = { early = 0, fill = 0 }
     if streams_lossless(job) then
-        local chunks = job.k // reader.describe(job, {}).chunk
-        -- A norm takes so many registers that an SM would hold only one block of eight warps.
-        local most_warps = job.norms and job.n >= 32 * job.target.sm_count and 4 or 8
-        return { rows = 16, warps = math.min(most_warps, chunks), depth = 1, early = job.chained and 1 or 0, fill = 0 }
+        return lossless_pipeline(job)
     elseif suits_repacked(job) then
         local read = reader.describe(job, {})
         local warps = math.min(12, util.ceil_div(job.k, 2 * read.chunk))

@@ -126,7 +126,6 @@ DEVICE_TEST(lossless, every_family_is_right) {
          "staged chunks=1 early=0 fill=0 k_blocks=1 k_warps=2 row_warps=2 stages=2 warp_tiles=1"},
         {"linear n=48 k=768 batch=9" PACKED "layout=repacked norm=rms glu=silu rounding=stepwise",
          WGMMA "k_groups=2 resident=2"},
-        {"linear n=48 k=2304 batch=2" PACKED "layout=repacked", WGMMA "k_groups=4 resident=2"},
         {"linear n=48 k=768 batch=3" PACKED "layout=repacked norm=rms rounding=stepwise",
          "mma depth=1 early=0 fill=0 rows=32 warps=2"},
         {"linear n=40 k=512 batch=5" PACKED "out=f32 bias=1", WGMMA "k_groups=1 resident=2"},

@@ -37,9 +37,11 @@ def test_a_matrix_comes_back_bit_for_bit_and_a_product_meets_its_infinities(devi
     assert (packed.dtype, 8 * packed.nbytes / w.numel()) == (PACKED, 12.5)
     assert same_bits(restored(packed), w) and same_bits(restored(packed.repack()), w)
     assert shapecut.quantize(w.T.contiguous().T, PACKED).tobytes() == packed.tobytes()
-    y, exact = shapecut.linear(x, packed, out_dtype="f32"), x.double() @ w.double().T
-    assert torch.equal(y[:, 1:3].double(), exact[:, 1:3]) and y[:, 3].isnan().all()
-    assert_close(y[:, 4:], exact[:, 4:], 1e-5)
+    # With one row of x, parts of k have their own columns of a tile.
+    for rows, matrix in (x, packed), (x[:1], packed.repack()):
+        y, exact = shapecut.linear(rows, matrix, out_dtype="f32", rounding="stepwise"), rows.double() @ w.double().T
+        assert torch.equal(y[:, 1:3].double(), exact[:, 1:3]) and y[:, 3].isnan().all()
+        assert_close(y[:, 4:], exact[:, 4:], 1e-5)
 
 
 @pytest.mark.parametrize(("k", "reason"), [(128, "too many exponents"), (96, "k=96 is not a whole number")])

@@ -22,7 +22,7 @@ local family = {
     template = "families/wgmma.cu.in",
     parameters = {
         rows = { 8, 256 },
-        k_groups = { 1, 4 }, -- sets of warpgroups that take the stages in turn, or split each one
+        k_groups = { 1, 4 }, -- sets of warpgroups that take the stages in turn
         k_blocks = { 1, 8 }, -- blocks of a cluster that split k
         row_blocks = { 1, 4 }, -- blocks of a cluster that have other rows, and get x by one multicast
         batch_blocks = { 1, 8 }, -- blocks that share the rows of x
@@ -63,7 +63,9 @@ function family.priority(job)
         return -1
     end
     local least_batch = (job.format.codes or job.norms and job.stepwise) and 9 or 17
-    if job.format.lossless or job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
+    if job.format.lossless then
+        least_batch = job.repacked and 3 or 5
+    elseif job.format.codes and job.stepwise and (job.norms or job.n < 192 * job.target.sm_count) then
         least_batch = 5 -- staged keeps up to batch 8 only where its blocks can be tall, and have no norm to apply
     end
     return job.batch >= least_batch and 30 or 1
@@ -80,7 +82,7 @@ local function k_group_choices(job, cut)
     elseif cut.rows > 128 then
         return { 1 }
     end
-    return { 1, 2, cut.rows <= 64 and cut.waves <= 1 and job.batch <= 16 and (job.format.lossless and 4 or 3) or nil }
+    return { 1, 2, cut.rows <= 64 and cut.waves <= 1 and job.batch <= 16 and 3 or nil }
 end
 
 local function parameters_of(cut)
@@ -106,7 +108,7 @@ function family.space(job)
             slices = quantised and { 4 } or cut.rows > 64 and { 1, 2 } or { 2 },
             resident = several and { 1, 2, 3, 4 } or (may_fill_an_sm or cut.rows > 128) and { 1, 2 } or { 2, 3 },
             early = job.chained and several and { 0, 1 } or { 0 },
-            prefetch = job.chained and not several and { 0, 3 } or { 0 },
+            prefetch = quantised and job.chained and not several and { 0, 3 } or { 0 },
         }
         for name, value in pairs(parameters_of(cut)) do
             spaces[i][name] = { value }
@@ -115,18 +117,29 @@ function family.space(job)
     return spaces
 end
 
+-- Memory bounds lossless weights. A large matrix keeps it busiest as many small blocks, which start and end at different times.
+local function in_small_blocks(job)
+    local wanted = util.ceil_div(12 * job.target.sm_count, util.ceil_div(job.n, 64))
+    return {
+        rows = 64, k_blocks = math.max(1, math.min(wanted, job.norms and 2 or 4, job.k // 1024)), row_blocks = 1, batch_blocks = 1,
+        k_groups = 1, slices = 4, resident = job.norms and 2 or 3, early = job.chained and 1 or 0, prefetch = 0,
+    }
+end
+
 ---@param job table
 ---@return table<string, integer>
 function family.default(job)
     local cut, quantised = cost_model.rank(job, row_multiple(job))[1], job.format.codes
-    if quantised and job.norms and cut.waves > 4 and job.batch <= (job.k <= 2048 and 32 or 8) then
+    if job.format.lossless and job.batch <= 16 and job.n > 128 * job.target.sm_count then
+        return in_small_blocks(job)
+    elseif quantised and job.norms and cut.waves > 4 and job.batch <= (job.k <= 2048 and 32 or 8) then
         cut = merge(cut, { rows = 128, k_blocks = 1, row_blocks = 1 }) -- one block's start then hides behind another's work
     elseif quantised and cut.rows > 192 then
         cut = merge(cut, { rows = 256 }) -- the idle warps of the last warpgroup would work all the same
     end
-    local several_stages = job.k > 256 * cut.k_blocks
+    local takes_turns = quantised and not job.format.lossless and job.k > 256 * cut.k_blocks
     local parameters = merge(parameters_of(cut), {
-        k_groups = quantised and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and several_stages and 2 or 1,
+        k_groups = takes_turns and cut.rows <= 64 and cut.waves == 1 and job.batch <= 32 and 2 or 1,
         slices = quantised and 4 or cut.rows > 96 and 1 or 2, resident = 2, early = 0, prefetch = 0,
     })
     if job.in_model and job.target.has.wgmma then
@@ -143,11 +156,11 @@ function family.default(job)
 end
 
 -- The sums, and allowances for the rest that were fitted to ptxas's reports.
-local function count_registers(job, columns, read, stage_parts)
+local function count_registers(job, columns, read)
     local sums, working = columns // 2, 32
     if read then
         -- Unpacking needs temporaries, and a repacked chunk stays in registers meanwhile.
-        working = (job.format.lossless and 40 or 48) + (job.repacked and read.registers // stage_parts or 0)
+        working = 48 + (job.repacked and read.registers or 0)
     end
     local epilogue = (job.problem.bias ~= 0 or job.problem.residual ~= 0) and EPILOGUE_REGISTERS or 0
     return sums + working + epilogue
@@ -203,8 +216,7 @@ function family.configure(job, config, uses_wgmma)
         rows = config.rows, row_step = tma_pipeline.row_step(job), columns = columns, warps = warps, k_groups = config.k_groups,
         k_blocks = config.k_blocks,
     })
-    local stage_parts = tma_pipeline.stage_parts(job, config)
-    local needed = count_registers(job, columns, read, stage_parts) + (uses_wgmma and 0 or 16) -- mma.sync takes its operands in registers
+    local needed = count_registers(job, columns, read) + (uses_wgmma and 0 or 16) -- mma.sync takes its operands in registers
     local norm_warps = job.norms and norm_warps_of(job, config, columns, warps + 1, needed)
     local all_warps = warps + 1 + (norm_warps and norm_warps.count or 0)
     local registers = register_budget(config, all_warps)
@@ -215,7 +227,7 @@ function family.configure(job, config, uses_wgmma)
         reader = read, dequantise = read and dequantise.describe(job, dequantise.scaling(job)),
         warpgroup = { columns = columns }, cluster_reduce = reduce,
         table_start = rawget(job.format, "table_bytes") and pipeline.table_start,
-        tma_pipeline = pipeline, row_warps = row_warps, threads = 32 * all_warps, stage_parts = stage_parts,
+        tma_pipeline = pipeline, row_warps = row_warps, threads = 32 * all_warps,
         registers = registers, spare_registers = registers - needed, unpacked = unpacked, uses_wgmma = uses_wgmma,
         norm_warps = norm_warps,
         squares_by_mma = norm_warps and norm.squares_by_mma(job) and job.problem.norm ~= "rms" and columns <= 16 * norm_warps.along_rows,
@@ -240,7 +252,7 @@ function family.check(job, config)
         return nil, "a cluster has at most 8 blocks"
     elseif all_stages and config.k_blocks > all_stages then
         return nil, "a block would have no part of k"
-    elseif all_stages and config.stage_parts == 1 and config.k_blocks * (config.k_groups - 1) >= all_stages then
+    elseif all_stages and config.k_blocks * (config.k_groups - 1) >= all_stages then
         return nil, "a warpgroup would have no part of k"
     elseif config.tma_pipeline.stages == 0 then
         return nil, "its stages would not fit in shared memory"

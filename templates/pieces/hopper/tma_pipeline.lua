@@ -21,15 +21,6 @@ function tma_pipeline.splits_x(job)
     return job.norms and not job.stepwise
 end
 
----Stages of lossless weights are so large that few fit. So the sets of warpgroups split each one, which frees its slot sooner
----than if they took turns.
----@param job table
----@param config table
----@return integer
-function tma_pipeline.stage_parts(job, config)
-    return job.format.lossless and job.repacked and 4 % config.k_groups == 0 and config.k_groups or 1
-end
-
 -- Quantised rows in their native layout come in boxes that start on 16 bytes. An odd number of those keeps the rows of a
 -- tile in different banks.
 local function row_pitch(job, config, read)
@@ -41,13 +32,13 @@ local function row_pitch(job, config, read)
 end
 
 -- As many stages of weights as fit beside about two thirds as many of x. A warpgroup must meet each phase of the slots
--- that it uses, so their number is a multiple of `takers`, the sets of warpgroups that take turns.
-local function count_stages(takers, room, weight_bytes, x_bytes, turns)
+-- that it uses, so their number is a multiple of k_groups.
+local function count_stages(config, room, weight_bytes, x_bytes, turns)
     local stages, x_stages = 0, 0
-    for wanted = math.min(turns, math.max(2, takers)), MOST_STAGES do
+    for wanted = math.min(turns, math.max(2, config.k_groups)), MOST_STAGES do
         local fitting = math.min(MOST_STAGES, turns, (room - wanted * x_bytes) // weight_bytes)
-        fitting = fitting < turns and fitting - fitting % takers or fitting
-        if fitting < wanted or x_stages > takers and 10 * x_stages >= 7 * stages and fitting < turns then
+        fitting = fitting < turns and fitting - fitting % config.k_groups or fitting
+        if fitting < wanted or x_stages > config.k_groups and 10 * x_stages >= 7 * stages and fitting < turns then
             break
         end
         stages, x_stages = fitting, wanted
@@ -81,11 +72,10 @@ function tma_pipeline.describe(job, config, read, reduce)
     local turns = all and util.ceil_div(all, config.k_blocks) or math.maxinteger
     -- Batches 24 and 32 get the same pipeline, and so on, as one's tuning serves the other.
     local x_room = reduce.columns > 8 and x_parts * 128 * config.slices * util.pad(reduce.columns, 0, 16) or x_bytes
-    local takers = config.k_groups // tma_pipeline.stage_parts(job, config)
-    local stages, x_stages = count_stages(takers, room // 1024 * 1024, weight_bytes, x_room, turns)
+    local stages, x_stages = count_stages(config, room // 1024 * 1024, weight_bytes, x_room, turns)
     if job.norms then
         room = room - norm_layout(job, config, reduce.columns, 0, stages, x_stages).bytes
-        stages, x_stages = count_stages(takers, room // 1024 * 1024, weight_bytes, x_room, turns)
+        stages, x_stages = count_stages(config, room // 1024 * 1024, weight_bytes, x_room, turns)
     end
     local x_start = util.pad(stages * weight_bytes, 0, 1024)
     -- A warpgroup reads 64 rows of 16-bit weights, even where the block has fewer left.
