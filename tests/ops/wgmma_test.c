@@ -187,8 +187,9 @@ Test(wgmma, mxfp4_is_right_with_large_and_small_scales) {
     for (size_t i = 0; i < SC_COUNT(scales); i++) {
         test_write("own/formats/mxfp4.lua",
                    test_text("%s%s%s", text, scales[i], usual + strlen("123 + draw(4)")));
-        TOOL_OK("check", "linear n=64 k=512 batch=9 dtype=bf16 weights=mxfp4 layout=repacked", "--device",
-                "cpu", "--templates", "own", "--without", "wgmma", "--variant", variant);
+        TOOL_OK("check", "linear n=64 k=512 batch=9 dtype=bf16 weights=mxfp4", "--set",
+                "layout=native,repacked", "--device", "cpu", "--templates", "own", "--without", "wgmma",
+                "--variant", variant);
     }
 }
 

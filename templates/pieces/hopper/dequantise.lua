@@ -120,7 +120,7 @@ function dequantise.describe(job, scaling)
         group = format.group or job.problem.scales == "block" and 128, scaling = scaling or "rounded",
         tiny = not precise and subnormal_factors(job), masks_pairs = not precise and format.nibble_pairs,
         halves = reader.divides(job, 2), one_block = format.block_elements == 256 and format.group <= 128,
-        clamps = scaling and format.nibble_steps and format.codes == "e2m1" and format.scale_type == "e8m0" and job.dtype == "bf16",
+        clamps = scaling and format.nibble_steps == 1 and format.codes == "e2m1" and format.block_bytes == 17 and job.dtype == "bf16",
         splits_bytes = not precise and format.nibble_steps and format.minimum and format.middle == 8 and format.zero == 0
             and job.dtype == "bf16",
     })
