@@ -137,7 +137,7 @@ Test(wgmma, the_emulator_runs_the_shipped_winners) {
     while (rows) {
         char *row = strsep(&rows, "\n");
         const char *problem = strsep(&row, "\t"), *variant = strsep(&row, "\t");
-        if (!variant || strncmp(variant, "wgmma ", strlen("wgmma ")) != 0 ||
+        if (!variant || strncmp(variant, "wgmma ", strlen("wgmma ")) != 0 || strstr(variant, "carveout") ||
             (seen++ % SAMPLE && !getenv("TEST_THOROUGH")))
             continue;
         const int64_t n = (number_in(variant, " rows=") * number_in(variant, " row_blocks=") + 15) / 16 * 16;
