@@ -40,10 +40,10 @@ static shapecut_status rewind_rows(step_run *run) {
 
 static shapecut_status launch(const void *state) {
     const step_run *run = state;
+    bool skipped[SC_MOST_SEQUENCE_LAUNCHES];
     for (size_t i = 0; i < run->cycle->launches.count; i++)
-        if (run->cycle->launches.items[i] != run->left_out)
-            SC_TRY(sc_graph_launch_one(run->graph, i, run->rows.stream));
-    return SHAPECUT_OK;
+        skipped[i] = run->cycle->launches.items[i] == run->left_out;
+    return sc_graph_launch_each(run->graph, skipped, run->rows.stream);
 }
 
 static shapecut_status record(step_run *run, shapecut_context *context, sc_strings *kernels) {

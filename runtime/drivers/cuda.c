@@ -357,6 +357,22 @@ static shapecut_status cuda_capture_begin(const sc_device *device, void *stream)
     return WITHIN(device, CALL(cuStreamBeginCapture, stream, SC_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
 }
 
+static shapecut_status cuda_capture_last(const sc_device *device, void *stream, void **node) {
+    visit state = {0};
+    int capture = 0;
+    void *const *nodes = NULL;
+    size_t count = 0;
+    SC_TRY(LAUNCH_WITHIN(device, CALL(cuStreamGetCaptureInfo, stream, &capture, NULL, NULL, &nodes, &count)));
+    *node = capture == SC_CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1 ? *nodes : NULL;
+    return SHAPECUT_OK;
+}
+
+static shapecut_status cuda_capture_after(const sc_device *device, void *stream, void **nodes, size_t count) {
+    visit state = {0};
+    return LAUNCH_WITHIN(device, CALL(cuStreamUpdateCaptureDependencies, stream, nodes, count,
+                                      SC_CU_STREAM_SET_CAPTURE_DEPENDENCIES));
+}
+
 static shapecut_status instantiate(void *stream, void **graph) {
     void *recorded = NULL;
     SC_TRY(CALL(cuStreamEndCapture, stream, &recorded));
@@ -434,6 +450,8 @@ const sc_driver sc_cuda_driver = {
     .is_capturing = cuda_is_capturing,
     .capture_begin = cuda_capture_begin,
     .capture_end = cuda_capture_end,
+    .capture_last = cuda_capture_last,
+    .capture_after = cuda_capture_after,
     .graph_launch = cuda_graph_launch,
     .graph_time = cuda_graph_time,
     .graph_destroy = cuda_graph_destroy,

@@ -24,6 +24,8 @@ enum {
     SC_CU_STREAM_NON_BLOCKING = 1,
     SC_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
     SC_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    SC_CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
+    SC_CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1,
     SC_CU_TENSOR_MAP_L2_PROMOTION_256B = 3,
 };
 
@@ -48,49 +50,51 @@ typedef struct {
 } sc_cu_launch_config;
 
 /* Name, suffix of the exported symbol, parameters. Handles and device addresses are all pointer-sized. */
-#define SC_CUDA_FUNCTIONS(F)                                                                      \
-    F(cuInit, "", (unsigned))                                                                     \
-    F(cuDriverGetVersion, "", (int *))                                                            \
-    F(cuGetErrorString, "", (int, const char **))                                                 \
-    F(cuDeviceGetCount, "", (int *))                                                              \
-    F(cuDeviceGet, "", (int *, int))                                                              \
-    F(cuDeviceCanAccessPeer, "", (int *, int, int))                                               \
-    F(cuDeviceGetName, "", (char *, int, int))                                                    \
-    F(cuDeviceGetAttribute, "", (int *, int, int))                                                \
-    F(cuDeviceTotalMem, "_v2", (size_t *, int))                                                   \
-    F(cuDevicePrimaryCtxGetState, "", (int, unsigned *, int *))                                   \
-    F(cuDevicePrimaryCtxRetain, "", (void **, int))                                               \
-    F(cuDevicePrimaryCtxRelease, "_v2", (int))                                                    \
-    F(cuCtxGetCurrent, "", (void **))                                                             \
-    F(cuCtxGetDevice, "", (int *))                                                                \
-    F(cuCtxPushCurrent, "_v2", (void *))                                                          \
-    F(cuCtxPopCurrent, "_v2", (void **))                                                          \
-    F(cuThreadExchangeStreamCaptureMode, "", (int *))                                             \
-    F(cuModuleLoadData, "", (void **, const void *))                                              \
-    F(cuModuleUnload, "", (void *))                                                               \
-    F(cuModuleGetFunction, "", (void **, void *, const char *))                                   \
-    F(cuFuncSetAttribute, "", (void *, int, int))                                                 \
-    F(cuLaunchKernelEx, "", (const sc_cu_launch_config *, void *, void **, void **))              \
-    F(cuTensorMapEncodeTiled, "",                                                                 \
-      (void *, int, unsigned, const void *, const uint64_t *, const uint64_t *, const unsigned *, \
-       const unsigned *, int, int, int, int))                                                     \
-    F(cuMemAlloc, "_v2", (void **, size_t))                                                       \
-    F(cuMemFree, "_v2", (void *))                                                                 \
-    F(cuMemcpyAsync, "", (void *, const void *, size_t, void *))                                  \
-    F(cuMemsetD8Async, "", (void *, unsigned char, size_t, void *))                               \
-    F(cuStreamCreate, "", (void **, unsigned))                                                    \
-    F(cuStreamDestroy, "_v2", (void *))                                                           \
-    F(cuStreamSynchronize, "", (void *))                                                          \
-    F(cuStreamIsCapturing, "", (void *, int *))                                                   \
-    F(cuStreamBeginCapture, "_v2", (void *, int))                                                 \
-    F(cuStreamEndCapture, "", (void *, void **))                                                  \
-    F(cuGraphInstantiateWithFlags, "", (void **, void *, unsigned long long))                     \
-    F(cuGraphLaunch, "", (void *, void *))                                                        \
-    F(cuGraphDestroy, "", (void *))                                                               \
-    F(cuGraphExecDestroy, "", (void *))                                                           \
-    F(cuEventCreate, "", (void **, unsigned))                                                     \
-    F(cuEventDestroy, "_v2", (void *))                                                            \
-    F(cuEventRecord, "", (void *, void *))                                                        \
+#define SC_CUDA_FUNCTIONS(F)                                                                         \
+    F(cuInit, "", (unsigned))                                                                        \
+    F(cuDriverGetVersion, "", (int *))                                                               \
+    F(cuGetErrorString, "", (int, const char **))                                                    \
+    F(cuDeviceGetCount, "", (int *))                                                                 \
+    F(cuDeviceGet, "", (int *, int))                                                                 \
+    F(cuDeviceCanAccessPeer, "", (int *, int, int))                                                  \
+    F(cuDeviceGetName, "", (char *, int, int))                                                       \
+    F(cuDeviceGetAttribute, "", (int *, int, int))                                                   \
+    F(cuDeviceTotalMem, "_v2", (size_t *, int))                                                      \
+    F(cuDevicePrimaryCtxGetState, "", (int, unsigned *, int *))                                      \
+    F(cuDevicePrimaryCtxRetain, "", (void **, int))                                                  \
+    F(cuDevicePrimaryCtxRelease, "_v2", (int))                                                       \
+    F(cuCtxGetCurrent, "", (void **))                                                                \
+    F(cuCtxGetDevice, "", (int *))                                                                   \
+    F(cuCtxPushCurrent, "_v2", (void *))                                                             \
+    F(cuCtxPopCurrent, "_v2", (void **))                                                             \
+    F(cuThreadExchangeStreamCaptureMode, "", (int *))                                                \
+    F(cuModuleLoadData, "", (void **, const void *))                                                 \
+    F(cuModuleUnload, "", (void *))                                                                  \
+    F(cuModuleGetFunction, "", (void **, void *, const char *))                                      \
+    F(cuFuncSetAttribute, "", (void *, int, int))                                                    \
+    F(cuLaunchKernelEx, "", (const sc_cu_launch_config *, void *, void **, void **))                 \
+    F(cuTensorMapEncodeTiled, "",                                                                    \
+      (void *, int, unsigned, const void *, const uint64_t *, const uint64_t *, const unsigned *,    \
+       const unsigned *, int, int, int, int))                                                        \
+    F(cuMemAlloc, "_v2", (void **, size_t))                                                          \
+    F(cuMemFree, "_v2", (void *))                                                                    \
+    F(cuMemcpyAsync, "", (void *, const void *, size_t, void *))                                     \
+    F(cuMemsetD8Async, "", (void *, unsigned char, size_t, void *))                                  \
+    F(cuStreamCreate, "", (void **, unsigned))                                                       \
+    F(cuStreamDestroy, "_v2", (void *))                                                              \
+    F(cuStreamSynchronize, "", (void *))                                                             \
+    F(cuStreamIsCapturing, "", (void *, int *))                                                      \
+    F(cuStreamBeginCapture, "_v2", (void *, int))                                                    \
+    F(cuStreamGetCaptureInfo, "_v2", (void *, int *, uint64_t *, void **, void *const **, size_t *)) \
+    F(cuStreamUpdateCaptureDependencies, "", (void *, void **, size_t, unsigned))                    \
+    F(cuStreamEndCapture, "", (void *, void **))                                                     \
+    F(cuGraphInstantiateWithFlags, "", (void **, void *, unsigned long long))                        \
+    F(cuGraphLaunch, "", (void *, void *))                                                           \
+    F(cuGraphDestroy, "", (void *))                                                                  \
+    F(cuGraphExecDestroy, "", (void *))                                                              \
+    F(cuEventCreate, "", (void **, unsigned))                                                        \
+    F(cuEventDestroy, "_v2", (void *))                                                               \
+    F(cuEventRecord, "", (void *, void *))                                                           \
     F(cuEventElapsedTime, "", (float *, void *, void *))
 
 #endif

@@ -71,6 +71,11 @@ struct sc_driver {
     shapecut_status (*is_capturing)(const sc_device *device, void *stream, bool *capturing);
     shapecut_status (*capture_begin)(const sc_device *device, void *stream);
     shapecut_status (*capture_end)(const sc_device *device, void *stream, void **graph);
+    /* The node that the next captured launch would follow; NULL outside a capture, or if it would follow
+     * several. Only CUDA has this and the next. */
+    shapecut_status (*capture_last)(const sc_device *device, void *stream, void **node);
+    /* Has the next captured launch follow these nodes instead. */
+    shapecut_status (*capture_after)(const sc_device *device, void *stream, void **nodes, size_t count);
     shapecut_status (*graph_launch)(const sc_device *device, void *graph, void *stream);
     /* Replays the graph `count` times back to back, waits, and gives the time of each replay. */
     shapecut_status (*graph_time)(const sc_device *device, void *graph, void *stream, int count,

@@ -65,7 +65,9 @@ static shapecut_status append(shapecut_graph *graph, const sc_node *node) {
     SC_TRY(sc_hazards_add(&graph->hazards, &problem, &node->binding));
     snprintf(graph->description + graph->length, length + 1 - graph->length, "%s\n", line.text);
     graph->length = length;
-    graph->nodes[graph->count++] = *node;
+    sc_node *own = &graph->nodes[graph->count++];
+    *own = *node;
+    own->beside_last = graph->count > 1 && !own[-1].beside_last && sc_nodes_are_siblings(own - 1, own);
     return SHAPECUT_OK;
 }
 
@@ -117,14 +119,36 @@ shapecut_status sc_graph_kernel(const shapecut_graph *graph, size_t index, const
     return sc_plan_label(graph->nodes[index].plan, &binding, label);
 }
 
-shapecut_status sc_graph_launch_one(const shapecut_graph *graph, size_t index, void *stream) {
-    sc_binding binding = graph->nodes[index].binding;
-    return sc_plan_launch(graph->nodes[index].plan, &binding, stream);
+static shapecut_status launch_node(const sc_node *node, void *stream) {
+    sc_binding binding = node->binding;
+    return sc_plan_launch(node->plan, &binding, stream);
 }
 
-static shapecut_status launch_each(const shapecut_graph *graph, void *stream) {
-    for (size_t i = 0; i < graph->count; i++)
-        SC_TRY(sc_graph_launch_one(graph, i, stream));
+/* In a capture, both follow the launch before them and the next follows both, which saves a hand-over. */
+static shapecut_status launch_siblings(const sc_device *device, const sc_node *pair, void *stream) {
+    void *before = NULL, *ends[2] = {0};
+    SC_TRY(device->driver->capture_last(device, stream, &before));
+    SC_TRY(launch_node(&pair[0], stream));
+    if (!before)
+        return launch_node(&pair[1], stream);
+    SC_TRY(device->driver->capture_last(device, stream, &ends[0]));
+    SC_TRY(device->driver->capture_after(device, stream, &before, 1));
+    SC_TRY(launch_node(&pair[1], stream));
+    SC_TRY(device->driver->capture_last(device, stream, &ends[1]));
+    return device->driver->capture_after(device, stream, ends, SC_COUNT(ends));
+}
+
+shapecut_status sc_graph_launch_each(const shapecut_graph *graph, const bool *skipped, void *stream) {
+    const sc_device *device = &graph->context->device;
+    for (size_t i = 0; i < graph->count; i++) {
+        if (skipped && skipped[i])
+            continue;
+        const sc_node *node = &graph->nodes[i];
+        const bool forks = device->driver->capture_last && i + 1 < graph->count && node[1].beside_last &&
+                           !(skipped && skipped[i + 1]);
+        SC_TRY(forks ? launch_siblings(device, node, stream) : launch_node(node, stream));
+        i += forks;
+    }
     return SHAPECUT_OK;
 }
 
@@ -132,7 +156,7 @@ static shapecut_status launch_each(const shapecut_graph *graph, void *stream) {
 static shapecut_status record(shapecut_graph *graph, void *stream) {
     const sc_device *device = &graph->context->device;
     SC_TRY(device->driver->capture_begin(device, stream));
-    const shapecut_status launched = launch_each(graph, stream);
+    const shapecut_status launched = sc_graph_launch_each(graph, NULL, stream);
     char cause[512];
     snprintf(cause, sizeof cause, "%s", shapecut_last_error());
     void *recorded = NULL;
@@ -168,7 +192,7 @@ shapecut_status shapecut_graph_launch(const shapecut_graph *graph, void *stream)
     if (graph->recorded)
         SC_TRY(device->driver->is_capturing(device, stream, &capturing));
     if (capturing || !graph->recorded)
-        return launch_each(graph, stream);
+        return sc_graph_launch_each(graph, NULL, stream);
     pthread_mutex_lock(graph->lock);
     const shapecut_status status = device->driver->graph_launch(device, graph->recorded, stream);
     pthread_mutex_unlock(graph->lock);

@@ -18,6 +18,7 @@ const shapecut_context *sc_graph_context(const shapecut_graph *graph);
 /* For the tuner, which captures a graph's launches itself. The graph need not be finished. */
 size_t sc_graph_count(const shapecut_graph *graph);
 shapecut_status sc_graph_kernel(const shapecut_graph *graph, size_t index, const char **label);
-shapecut_status sc_graph_launch_one(const shapecut_graph *graph, size_t index, void *stream);
+/* `skipped` has a flag for each launch, or is NULL. */
+shapecut_status sc_graph_launch_each(const shapecut_graph *graph, const bool *skipped, void *stream);
 
 #endif

@@ -121,3 +121,15 @@ bool sc_hazards_meet(const sc_hazards *hazards, const sc_op *op, const sc_bindin
             return true;
     return false;
 }
+
+bool sc_calls_conflict(const sc_op *op, const sc_binding *first, const sc_binding *second) {
+    for (int i = 0; i < op->operand_count; i++)
+        for (int j = 0; j < op->operand_count; j++) {
+            const bool writes =
+                op->operands[i].access != SHAPECUT_READ || op->operands[j].access != SHAPECUT_READ;
+            if (writes && first->present & 1U << i && second->present & 1U << j &&
+                sc_regions_overlap(&first->covers[i], &second->covers[j]))
+                return true;
+        }
+    return false;
+}

@@ -19,6 +19,9 @@ shapecut_status sc_hazards_add(sc_hazards *hazards, const sc_problem *problem, c
 /* Whether the call reads any of that memory early. */
 bool sc_hazards_meet(const sc_hazards *hazards, const sc_op *op, const sc_binding *binding);
 
+/* Whether either of two calls of the op writes what the other reads or writes. */
+bool sc_calls_conflict(const sc_op *op, const sc_binding *first, const sc_binding *second);
+
 void sc_hazards_clear(sc_hazards *hazards);
 
 #endif

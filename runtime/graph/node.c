@@ -87,6 +87,15 @@ void sc_node_free(const sc_device *device, sc_node *node) {
         shapecut_plan_destroy(node->plan);
 }
 
+/* An op that waits first is trusted to outlast all before it, which it would not do beside another. */
+bool sc_nodes_are_siblings(const sc_node *first, const sc_node *second) {
+    const sc_problem *a = &first->plan->signature.problem, *b = &second->plan->signature.problem;
+    return a->op == b->op && !a->op->waits_first && sc_problem_is(a, "launch", "chained") &&
+           sc_problem_is(b, "launch", "chained") && first->binding.present & second->binding.present & 1U &&
+           first->binding.covers[0].address == second->binding.covers[0].address &&
+           !sc_calls_conflict(a->op, &first->binding, &second->binding);
+}
+
 sc_problem sc_node_problem(const sc_problem *planned, const sc_binding *binding) {
     sc_problem problem = *planned;
     const sc_op *op = problem.op;

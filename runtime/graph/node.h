@@ -9,6 +9,7 @@
 typedef struct {
     shapecut_plan *plan;
     bool owns_plan;
+    bool beside_last; /* it need not follow the node before it */
     sc_binding binding;
     sc_workspace workspaces[SC_MAX_OPERANDS]; /* that it has allocated */
 } sc_node;
@@ -19,6 +20,10 @@ shapecut_status sc_node_make(shapecut_context *context, sc_problem *problem,
                              const shapecut_argument *arguments, size_t count, const sc_hazards *hazards,
                              const sc_sharing *sharing, sc_node *node);
 void sc_node_free(const sc_device *device, sc_node *node);
+
+/* Whether two neighbours are chained calls of one op on one input, such as a layer's products with its keys
+ * and with its values, that may run at once. */
+bool sc_nodes_are_siblings(const sc_node *first, const sc_node *second);
 
 /* ---- The parts of sc_node_make that need no device ---- */
 

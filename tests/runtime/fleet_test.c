@@ -113,6 +113,35 @@ Test(cross_fleet, a_graph_is_chained_only_from_cuda_12_3_on) {
     cr_expect_eq(early_launches_in_a_graph("12030"), 1);
 }
 
+static const shapecut_tensor *row_at(uintptr_t place) {
+    shapecut_tensor *row = test_allocate(1, sizeof *row);
+    *row = (shapecut_tensor){sizeof *row, (void *)(place << 16), "f32", 2, {1, 64}, {64, 1}};
+    return row;
+}
+
+Test(cross_fleet, two_chained_ops_on_one_input_run_side_by_side_unless_they_conflict) {
+    /* The places of the value, the gate and y, and then a bit for each launch that this one follows. */
+    static const uintptr_t ops[][4] = {
+        {1, 2, 3, 0},                /* the first is plain */
+        {1, 2, 4, 1},                /* a pair */
+        {1, 2, 5, 1},  {1, 2, 6, 6}, /* a third waits for both */
+        {1, 6, 7, 8},                /* it reads what the last wrote */
+        {1, 2, 6, 16},               /* it writes what the last read */
+        {1, 2, 6, 32},               /* it writes the same */
+        {8, 2, 9, 64},               /* it has another input */
+    };
+    const machine hopper = open_machine("90", "12030", "compute_90");
+    shapecut_graph *graph = NULL;
+    ASSERT_OK(shapecut_graph_create(hopper.context, &graph));
+    for (size_t i = 0; i < SC_COUNT(ops); i++)
+        ASSERT_OK(shapecut_graph_glu(graph, "silu", row_at(ops[i][0]), row_at(ops[i][1]), row_at(ops[i][2])));
+    ASSERT_OK(shapecut_graph_finish(graph));
+    for (size_t i = 0; i < SC_COUNT(ops); i++)
+        cr_expect_eq(hopper.driver->followed[i], ops[i][3], "op %zu", i);
+    shapecut_graph_destroy(graph);
+    shapecut_close(hopper.context);
+}
+
 Test(fleet, a_t4_is_called_unsupported_by_the_library_and_the_tool) {
     static const char message[] = "(sm_75) is not supported; of NVIDIA's GPUs, sm_80 (Ampere) and later";
     const machine t4 = open_machine("75", "12040", NULL);

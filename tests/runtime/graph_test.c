@@ -114,6 +114,37 @@ DEVICE_TEST(graph, weights_that_it_writes_itself_are_not_read_early) {
     shapecut_graph_destroy(graph);
 }
 
+/* Each round, two products of x write the halves of y's rows, and a third makes the next x of y. The second
+ * is much the slower. */
+DEVICE_TEST(graph, the_op_after_two_products_of_one_input_waits_for_both) {
+    const int64_t slow = device->is_gpu ? 65536 : 64, width = 8 + slow;
+    test_matrix *x = random_matrix(device, "f32", BATCH, HIDDEN, 1),
+                *y = random_matrix(device, "f32", BATCH, width, 1);
+    test_matrix *w[] = {random_matrix(device, "f32", 8, HIDDEN, 1),
+                        random_matrix(device, "f32", slow, HIDDEN, 1)};
+    test_matrix *back = random_matrix(device, "f32", HIDDEN, width, 1);
+    test_matrix_fill(x, 1);
+    test_matrix_fill(w[0], 0);
+    test_matrix_fill(w[1], 2.0 / HIDDEN);
+    test_matrix_fill(back, 1 / (double)slow);
+    shapecut_graph *graph = create(device);
+    for (int round = 0; round < 5; round++) {
+        for (int i = 0; i < 2; i++) {
+            shapecut_tensor part = *test_matrix_tensor(y);
+            part.data = (float *)part.data + 8 * i;
+            part.shape[1] = i ? slow : 8;
+            ASSERT_OK(shapecut_graph_linear(
+                graph, &(shapecut_linear_node){sizeof(shapecut_linear_node), test_matrix_tensor(x),
+                                               test_matrix_tensor(w[i]), .y = &part}));
+        }
+        ASSERT_OK(add_product(graph, y, back, x));
+    }
+    run(graph, 2);
+    test_matrix_download(x);
+    test_matrix_assert_row(x, BATCH - 1, 1024);
+    shapecut_graph_destroy(graph);
+}
+
 static shapecut_tensor *view_of(float *memory, int64_t row, int64_t column, int64_t rows, int64_t columns) {
     shapecut_tensor *view = test_allocate(1, sizeof *view);
     *view = (shapecut_tensor){sizeof *view, memory + 16 * row + column, "f32", 2, {rows, columns}, {16, 1}};
