@@ -118,13 +118,15 @@ static shapecut_status run_pack(measurer *state, const sc_message *request, sc_m
     shapecut_status status = shapecut_add_pack(context, request->payload.data, request->payload.size);
     if (status == SHAPECUT_OK)
         status = shapecut_plan_text(context, text_of(request, "problem"), &plan);
+    /* That is no fault of the variant's, and a refusal would be stored against it for good. */
+    const bool lacked_memory = status == SHAPECUT_ERROR_NO_MEMORY;
     if (status == SHAPECUT_OK)
         status = run_plan(&state->fixture, plan, request, reply, result);
     if (status != SHAPECUT_OK) /* now, for a failure to unload would replace the message */
         sc_result_reject(result, SC_REFUSED, shapecut_last_error());
     shapecut_plan_destroy(plan);
     shapecut_close(context);
-    return SHAPECUT_OK;
+    return lacked_memory ? sc_fail(SHAPECUT_ERROR_NO_MEMORY, "%s", result->reason) : SHAPECUT_OK;
 }
 
 /* After an illegal address or the like, every later call in the process fails. */

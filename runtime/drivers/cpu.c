@@ -102,7 +102,7 @@ static shapecut_status open_object(const sc_binary *binary, void **module) {
     if (!*module)
         sc_set_error("cannot load a kernel: %s", written ? dlerror() : "memory is full");
     close(file);
-    return *module ? SHAPECUT_OK : SHAPECUT_ERROR_DRIVER;
+    return *module ? SHAPECUT_OK : written ? SHAPECUT_ERROR_DRIVER : SHAPECUT_ERROR_NO_MEMORY;
 }
 
 static shapecut_status cpu_load(const sc_device *device, const sc_binary *binary, const sc_rule *rule,

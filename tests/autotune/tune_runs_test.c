@@ -99,19 +99,34 @@ Test(tune_runs, kill_9_keeps_what_is_done) {
     stop_and_resume(SIGKILL, 128 + SIGKILL, "");
 }
 
-/* A limit on the size of files stands in for the disk. The cache is warm, so only the database grows. */
+static test_result tune_with_files_up_to(size_t bytes) {
+    const char *limited = test_text("trap '' XFSZ; ulimit -f %zu; exec \"$@\"", bytes / 1024);
+    return RUN("bash", "-c", limited, "-", test_path("bin/shapecut"), TUNE_ON_CPU, SIX_PROBLEMS, "--db",
+               "t.db");
+}
+
+/* A limit on the size of files stands in for the disk. The cache is warm, so only the database grows. Other
+ * winners make that larger than a kernel, which the emulator loads through a file. */
 Test(tune_runs, a_full_disk_is_an_error_that_loses_nothing) {
     test_plant("spin = { 0, 1, 2, 3 }");
     TOOL_OK(TUNE_ON_CPU, SIX_PROBLEMS, "--db", "warm.db");
+    TOOL_OK("db", "import", test_path("share/shapecut/tunings/h200.tsv"), "--db", "t.db");
     TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db");
     size_t bytes = 0;
     test_read(test_scratch("t.db"), &bytes);
-    const char *limited = test_text("trap '' XFSZ; ulimit -f %zu; exec \"$@\"", bytes / 1024);
-    ASSERT_EXIT(
-        RUN("bash", "-c", limited, "-", test_path("bin/shapecut"), TUNE_ON_CPU, SIX_PROBLEMS, "--db", "t.db"),
-        1, "t.db: disk I/O error");
+    const size_t settled = test_count_rows(test_rows("t.db", SC_WINNERS), SC_SETTLED);
+    ASSERT_EXIT(tune_with_files_up_to(bytes), 1, "t.db: disk I/O error");
     ASSERT_CONTAINS(TOOL_OK(TUNE_ON_CPU, SIX_PROBLEMS, "--db", "t.db").out, "kept");
-    cr_assert_eq(test_count_rows(test_rows("t.db", SC_WINNERS), SC_SETTLED), 6);
+    cr_assert_eq(test_count_rows(test_rows("t.db", SC_WINNERS), SC_SETTLED), settled + 5);
+}
+
+Test(tune_runs, a_kernel_that_finds_no_memory_to_load_in_is_not_refused_for_it) {
+    test_plant("spin = { 0, 1 }");
+    TOOL_OK(TUNE_ON_CPU, SIX_PROBLEMS, "--db", "warm.db");
+    TOOL_OK(TUNE_ON_CPU, PROBLEM, "--db", "t.db");
+    const char *errors = ASSERT_EXIT(tune_with_files_up_to(8192), 1, "memory is full").err;
+    cr_expect_null(strstr(errors, "refused"), "%s", errors);
+    TOOL_OK(TUNE_ON_CPU, SIX_PROBLEMS, "--db", "t.db");
 }
 
 Test(tune_runs, sixteen_processes_share_an_empty_cache_and_database_and_one_is_killed) {

@@ -131,7 +131,7 @@ DEVICE_TEST(graph, the_op_after_two_products_of_one_input_waits_for_both) {
     for (int round = 0; round < 5; round++) {
         for (int i = 0; i < 2; i++) {
             shapecut_tensor part = *test_matrix_tensor(y);
-            part.data = (float *)part.data + 8 * i;
+            part.data = (float *)part.data + (i ? 8 : 0);
             part.shape[1] = i ? slow : 8;
             ASSERT_OK(shapecut_graph_linear(
                 graph, &(shapecut_linear_node){sizeof(shapecut_linear_node), test_matrix_tensor(x),
