@@ -11,7 +11,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { FINAL_ROUNDS = 3, MOST_PASSES = 4 };
+enum { FINAL_ROUNDS = 3, MOST_PASSES = 4, MOVES_AHEAD = 32 };
 
 /* A change is kept if it gains this much in each of two measurements. */
 static const double LEAST_GAIN = 0.0015;
@@ -200,17 +200,22 @@ static shapecut_status try_lineup(refinement *run, const sc_lineup *lineup) {
     return SHAPECUT_OK;
 }
 
+/* Applying a move starts the compiler on its kernel, so that is done well ahead of the move's turn. A gain
+ * changes the kernels that the moves ahead lead to. */
 static shapecut_status run_pass(refinement *run, bool thorough) {
     sc_moves moves = {0};
     sc_moves_list(run->search->sequence, run->search->searches, thorough, &moves);
     sc_lineup changed;
-    for (size_t i = 0; i < moves.count && !run->cut_short; i++) /* so that their kernels compile meanwhile */
-        if (moves.items[i].kind == SC_MOVE_TRIGGER)
-            sc_move_apply(&moves.items[i], &run->bench, &run->lineups[BEST], &changed);
     shapecut_status status = SHAPECUT_OK;
-    for (size_t i = 0; status == SHAPECUT_OK && i < moves.count && !run->cut_short; i++)
+    for (size_t i = 0, ahead = 0; status == SHAPECUT_OK && i < moves.count && !run->cut_short; i++) {
+        const double before = run->results[BEST].microseconds;
+        for (; ahead < moves.count && ahead < i + MOVES_AHEAD; ahead++)
+            sc_move_apply(&moves.items[ahead], &run->bench, &run->lineups[BEST], &changed);
         if (sc_move_apply(&moves.items[i], &run->bench, &run->lineups[BEST], &changed))
             status = try_lineup(run, &changed);
+        if (run->results[BEST].microseconds != before)
+            ahead = i + 1;
+    }
     free(moves.items);
     return status;
 }
