@@ -17,6 +17,9 @@
 
 enum { MOST_FILE_BYTES = 1 << 20, MOST_MEMORY_MIB = 256, DEFAULT_SECONDS = 20 };
 
+/* Lua collects garbage when its heap has grown to this. Its default of 200 slows every start of the tool. */
+enum { COLLECT_AT_PERCENT = 400 };
+
 typedef struct {
     char *name; /* "families/mma.lua" */
     char *path;
@@ -322,6 +325,7 @@ static shapecut_status start(sc_sandbox *sandbox, const sc_strings *folders) {
     sandbox->heap.most = (size_t)MOST_MEMORY_MIB << 20;
     sandbox->lua = sc_needed(lua_newstate(sc_heap_allocate, &sandbox->heap));
     *(sc_sandbox **)lua_getextraspace(sandbox->lua) = sandbox;
+    lua_gc(sandbox->lua, LUA_GCINC, COLLECT_AT_PERCENT, 0, 0);
     return sc_sandbox_run(sandbox, furnish, NULL);
 }
 

@@ -1,9 +1,13 @@
 import ctypes
 import functools
+import os
 
 import pytest
 
 COMPUTE_CAPABILITY_MAJOR = 75
+
+# PyTorch's idle threads would spin on the cores that the emulator and the other tests need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @functools.cache
