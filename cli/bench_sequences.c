@@ -10,8 +10,9 @@
 static shapecut_status build_pack(const sc_command *command, const sc_sequence_timing *timing,
                                   const sc_sequence *sequence, sc_buffer *pack) {
     timing->overlay->preferred.count = 0;
-    sc_overlay_prefer(timing->overlay, sc_tuning_context_make(command->left_out.names, sequence->id));
-    sc_overlay_prefer(timing->overlay, sc_tuning_context_make(command->left_out.names, ""));
+    sc_overlay_prefer(timing->overlay, sc_tuning_context_make(command->left_out.names, sequence->id),
+                      sequence->context);
+    sc_overlay_prefer(timing->overlay, sc_tuning_context_make(command->left_out.names, ""), 0);
     const sc_tuning_source tunings = sc_overlay_source(timing->overlay);
     return sc_testbed_pack(timing->testbed, &tunings, &sequence->shapes, timing->generals, pack);
 }

@@ -191,8 +191,9 @@ shapecut_status sc_command_overlay(const sc_command *command, sc_tuning_options 
                                    sc_overlay_access access, sc_overlay *overlay) {
     for (size_t i = 0; i < command->sequences.count; i++)
         sc_overlay_prefer(overlay,
-                          sc_tuning_context_make(command->left_out.names, command->sequences.items[i].id));
-    sc_overlay_prefer(overlay, sc_tuning_context_make(command->left_out.names, ""));
+                          sc_tuning_context_make(command->left_out.names, command->sequences.items[i].id),
+                          command->sequences.items[i].context);
+    sc_overlay_prefer(overlay, sc_tuning_context_make(command->left_out.names, ""), 0);
     /* The shipped tunings are all for GPUs, and reading them is a third of a short command. */
     return sc_overlay_open(options.path, access, !options.no_shipped && !command->for_emulator, overlay);
 }

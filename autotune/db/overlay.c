@@ -1,6 +1,7 @@
 #include "autotune/db/overlay.h"
 
 #include "autotune/db/export.h"
+#include "autotune/db/kin.h"
 #include "gen/support/files.h"
 
 #include <stdlib.h>
@@ -118,18 +119,25 @@ static sc_tuning tuning_of(const sc_row *winner) {
 }
 
 static void add_winners(const sc_rows *winners, sc_filter wanted, const sc_tuning_context *context,
-                        bool of_kin, sc_tunings *tunings) {
+                        sc_tunings *tunings) {
     for (const sc_row *winner = first_from(winners, wanted.problem);
          winner < winners->items + winners->count && strcmp(winner->problem, wanted.problem) == 0; winner++)
-        if (strcmp(winner->arch, wanted.arch) == 0 &&
-            (of_kin ? sc_tuning_contexts_are_kin(context, &winner->context)
-                    : strcmp(winner->context.text, context->text) == 0))
+        if (strcmp(winner->arch, wanted.arch) == 0 && strcmp(winner->context.text, context->text) == 0)
             *SC_PUSH(tunings) = tuning_of(winner);
 }
 
-void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context) {
+static void add_kin(const sc_rows *winners, sc_filter wanted, const sc_preference *step,
+                    sc_tunings *tunings) {
+    sc_kin kin = {0};
+    sc_kin_find(winners, &step->context, step->length, wanted, &kin);
+    for (size_t i = 0; i < kin.count; i++)
+        *SC_PUSH(tunings) = tuning_of(kin.items[i]);
+    free((void *)kin.items);
+}
+
+void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context, int64_t length) {
     if (*context.text)
-        *SC_PUSH(&overlay->preferred) = context;
+        *SC_PUSH(&overlay->preferred) = (sc_preference){context, length};
 }
 
 static shapecut_status find(void *state, const sc_problem *problem, const char *arch, sc_tunings *tunings) {
@@ -144,13 +152,17 @@ static shapecut_status find(void *state, const sc_problem *problem, const char *
         return SHAPECUT_OK;
     const sc_spelling spelling = sc_problem_spell(problem);
     const sc_filter wanted = {spelling.text, .arch = arch};
-    const sc_tuning_context *preferred = overlay->preferred.items;
+    const sc_preference *preferred = overlay->preferred.items;
     size_t sequences = 0;
-    while (sequences < overlay->preferred.count && sc_tuning_context_has_sequence(&preferred[sequences]))
-        add_winners(winners, wanted, &preferred[sequences++], false, tunings);
+    while (sequences < overlay->preferred.count &&
+           sc_tuning_context_has_sequence(&preferred[sequences].context))
+        add_winners(winners, wanted, &preferred[sequences++].context, tunings);
     for (size_t i = 0; i < overlay->preferred.count; i++)
-        add_winners(winners, wanted, &preferred[i], i < sequences, tunings);
-    add_winners(winners, wanted, &(sc_tuning_context){""}, false, tunings);
+        if (i >= sequences)
+            add_winners(winners, wanted, &preferred[i].context, tunings);
+        else if (preferred[i].length)
+            add_kin(winners, wanted, &preferred[i], tunings);
+    add_winners(winners, wanted, &(sc_tuning_context){""}, tunings);
     return SHAPECUT_OK;
 }
 

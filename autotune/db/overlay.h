@@ -5,10 +5,15 @@
 #include "autotune/db/database.h"
 #include "gen/pack/build.h"
 
+typedef struct {
+    sc_tuning_context context;
+    int64_t length; /* of a step's context; 0 for anything but a step */
+} sc_preference;
+
 /* Starts as {0}. Either database may be NULL. */
 typedef struct {
     sc_database *own, *shipped;
-    SC_LIST(sc_tuning_context) preferred; /* whose winners the source gives first, in this order */
+    SC_LIST(sc_preference) preferred; /* whose winners the source gives first, in this order */
     sc_rows winners; /* of both databases; read when sc_overlay_source gets its first question */
     bool loaded;
 } sc_overlay;
@@ -28,8 +33,9 @@ void sc_overlay_close(sc_overlay *overlay);
 shapecut_status sc_overlay_winners(const sc_overlay *overlay, sc_filter filter, sc_rows *winners);
 
 /* Has the source offer the winners of this context before those of the problems alone, but after those of the
- * contexts that were preferred earlier. The contexts of sequences go first, and their kin follow them. */
-void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context);
+ * contexts that were preferred earlier. The contexts of sequences go first, and the kin of steps follow them.
+ */
+void sc_overlay_prefer(sc_overlay *overlay, sc_tuning_context context, int64_t length);
 
 /* Valid for as long as `overlay` is open. It reads all the winners at the first question, so that a build
  * sees one state of the database and locks it once. */

@@ -17,7 +17,7 @@ sc_tuning_context sc_tuning_context_make(const char *left_out, const char *seque
 sc_left_out sc_tuning_context_left_out(const sc_tuning_context *context);
 bool sc_tuning_context_has_sequence(const sc_tuning_context *context);
 
-/* Whether both are of one step, at two lengths of context. Its products run as fast at either. */
+/* Whether both are of one step, at two lengths of context. */
 bool sc_tuning_contexts_are_kin(const sc_tuning_context *first, const sc_tuning_context *second);
 
 #endif

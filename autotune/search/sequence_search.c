@@ -135,8 +135,8 @@ static shapecut_status lineup_from(refinement *run, lineup_kind kind, sc_tuning_
     sc_overlay view = {.own = kind == ALONE || kind == STORED ? all->own : NULL,
                        .shipped = kind == DEFAULTS ? NULL : all->shipped};
     if (kind == STORED)
-        sc_overlay_prefer(&view, run->options.context);
-    sc_overlay_prefer(&view, alone);
+        sc_overlay_prefer(&view, run->options.context, run->search->sequence->context);
+    sc_overlay_prefer(&view, alone, 0);
     const sc_tuning_source tunings = sc_overlay_source(&view);
     const shapecut_status status = sc_sequence_bench_lineup(&run->bench, &tunings, &run->lineups[kind]);
     view.own = view.shipped = NULL;

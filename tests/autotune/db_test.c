@@ -150,8 +150,8 @@ Test(db, a_context_is_part_of_the_key_and_survives_an_export) {
     ASSERT_OK(sc_problem_parse(rows[0].problem, &problem));
     const sc_tuning_source source = sc_overlay_source(&overlay);
     ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
-    sc_overlay_prefer(&overlay, rows[2].context);
-    sc_overlay_prefer(&overlay, rows[1].context);
+    sc_overlay_prefer(&overlay, rows[2].context, 0);
+    sc_overlay_prefer(&overlay, rows[1].context, 0);
     ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
     static const size_t expected[] = {0, 2, 1, 0};
     cr_assert_eq(found.count, SC_COUNT(expected));
@@ -174,7 +174,7 @@ Test(db, a_steps_winner_at_another_context_comes_after_its_own_and_before_the_on
     sc_problem problem;
     sc_tunings found = {0};
     ASSERT_OK(sc_problem_parse(row.problem, &problem));
-    sc_overlay_prefer(&overlay, sc_tuning_context_make("", "aa.2"));
+    sc_overlay_prefer(&overlay, sc_tuning_context_make("", "aa.2"), 100);
     const sc_tuning_source source = sc_overlay_source(&overlay);
     ASSERT_OK(source.find(source.state, &problem, "sm_90", &found));
     static const char *const expected[] = {"mma depth=2", "mma depth=1", "mma depth=0"};

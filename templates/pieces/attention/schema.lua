@@ -2,6 +2,7 @@
 --
 -- Without `pages`, k and v hold one run of `capacity` positions for each row. With it they are pools of pages of that many,
 -- and position p of row r lies in page pages[r][p / capacity].
+local changes = require("core.op")
 local schema = require("core.schema")
 local util = require("core.util")
 
@@ -149,6 +150,16 @@ local ROPE_PART = {
     },
 }
 
+-- One model has either order of pairs, by the format of its file.
+local function other_pairs(problem)
+    local order = rawget(problem, "pairs")
+    return order and { pairs = order == "halves" and "neighbours" or "halves" }
+end
+
+local function similar(problem)
+    return changes.combine(problem, { other_pairs, changes.other_launch, changes.round_batch })
+end
+
 local declarations = {}
 
 ---@param options {attends: boolean?, appends: boolean?} whether the op attends to the cache, and whether it adds a position to it
@@ -157,7 +168,7 @@ function declarations.of(options)
     local parts = { cache_part(options) }
     parts[#parts + 1] = options.attends and SOFTMAX_PART or nil
     parts[#parts + 1] = options.appends and ROPE_PART or nil
-    local op = { keys = {}, sizes = {}, scalars = {}, operands = {}, derived = {}, requires = {} }
+    local op = { keys = {}, sizes = {}, scalars = {}, operands = {}, derived = {}, requires = {}, similar = similar }
     for _, part in ipairs(parts) do
         for field, list in pairs(part) do
             util.extend(op[field], list)
