@@ -37,24 +37,33 @@ static const char *const problems[] = {
 };
 
 typedef struct {
-    const char *problem, *variant;
+    const char *problem, *variant, *without;
 } kernel;
 
 typedef SC_LIST(kernel) kernel_list;
 
-/* Each problem with the default of each family that serves it. */
-static kernel_list list_kernels(const sc_target *target) {
-    kernel_list kernels = {0};
+/* Each problem with the default of each family that serves it, or only of that one. */
+static void add_kernels(const sc_target *target, const char *only, const char *without,
+                        kernel_list *kernels) {
     for (size_t i = 0; i < SC_COUNT(problems); i++) {
         sc_problem problem;
         sc_families families = {0};
         ASSERT_OK(sc_problem_parse(problems[i], &problem));
         ASSERT_OK(sc_generator_families(test_generator(), &problem, target, &families));
         for (const sc_family *own = families.items; own < families.items + families.count; own++)
-            if (!*own->refusal)
-                *SC_PUSH(&kernels) = (kernel){problems[i], test_text("%s", own->default_variant)};
+            if (!*own->refusal && (!only || strcmp(own->name, only) == 0))
+                *SC_PUSH(kernels) = (kernel){problems[i], test_text("%s", own->default_variant), without};
         test_keep(families.items);
     }
+}
+
+/* Hopper runs `tma` only in the place of `wgmma`. */
+static kernel_list list_kernels(const sc_target *target) {
+    kernel_list kernels = {0};
+    sc_left_out left_out;
+    add_kernels(target, NULL, NULL, &kernels);
+    ASSERT_OK(sc_generator_leave_out(test_generator(), "wgmma", &left_out));
+    add_kernels(target, "tma", "--without=wgmma", &kernels);
     test_keep(kernels.items);
     return kernels;
 }
@@ -66,7 +75,7 @@ static bool has_family(kernel_list kernels, const char *name) {
     return false;
 }
 
-/* `read` has no reference to be checked against, and Hopper leaves `tma` to `wgmma`, whose text it shares. */
+/* `read` has no reference to be checked against. */
 Test(sanitizer, the_list_reaches_every_family_on_hopper) {
     sc_target target;
     sc_families families = {0};
@@ -74,7 +83,7 @@ Test(sanitizer, the_list_reaches_every_family_on_hopper) {
     ASSERT_OK(sc_generator_families(test_generator(), NULL, NULL, &families));
     const kernel_list kernels = list_kernels(&target);
     for (const sc_family *own = test_keep(families.items); own < families.items + families.count; own++)
-        if (strcmp(own->name, "read") != 0 && strcmp(own->name, "tma") != 0)
+        if (strcmp(own->name, "read") != 0)
             cr_expect(has_family(kernels, own->name), "no problem of the list reaches %s", own->name);
 }
 
@@ -92,10 +101,10 @@ static void sanitize(const char *tool) {
                       "%s\n%.3000s%.3000s", result.command, result.out, result.err);
         }
         if (i < kernels.count)
-            running[i % AT_ONCE] = test_start(
-                (const char *const[]){"compute-sanitizer", "--tool", tool, "--target-processes", "all",
-                                      test_path("bin/shapecut"), "check", kernels.items[i].problem,
-                                      "--variant", kernels.items[i].variant, "--exact-buffers", NULL});
+            running[i % AT_ONCE] = test_start((const char *const[]){
+                "compute-sanitizer", "--tool", tool, "--target-processes", "all", test_path("bin/shapecut"),
+                "check", kernels.items[i].problem, "--variant", kernels.items[i].variant, "--exact-buffers",
+                kernels.items[i].without, NULL});
     }
 }
 
