@@ -72,8 +72,8 @@ test_result test_wait(test_process process) {
 
 test_result test_assert_exit(test_result result, int exit_code, const char *part, const char *file,
                              int line) {
-    cr_assert(result.exit_code == exit_code, "%s:%d: %sgave exit code %d, not %d:\n%.3000s", file, line,
-              result.command, result.exit_code, exit_code, result.err);
+    cr_assert(result.exit_code == exit_code, "%s:%d: %sgave exit code %d, not %d:\n%.3000s%.3000s", file,
+              line, result.command, result.exit_code, exit_code, result.err, result.out);
     test_assert_contains(result.err, part, file, line);
     return result;
 }
